@@ -1,4 +1,4 @@
-//! Tells the recipients of notices about the actions that need a person.
+//! Tells the recipients of notices about the actions that need a person or have been decided.
 
 use std::sync::Arc;
 
@@ -29,7 +29,9 @@ fn compose(setup: &Setup, public_url: &str, alert: &Alert<'_>) -> Vec<(String, S
             && recipient
                 .events
                 .as_ref()
-                .is_none_or(|kinds| kinds.contains(&alert.kind))
+                .map_or(alert.kind.needs_a_person(), |kinds| {
+                    kinds.contains(&alert.kind)
+                })
     };
     let message = |recipient: &Recipient| {
         let body = if recipient.format == Format::Slack {
@@ -95,6 +97,16 @@ fn slack(Alert { kind, action, .. }: &Alert<'_>, link: &str) -> Value {
         AlertKind::Unknown => (
             "An action's outcome is unknown",
             "Find out whether it took effect.".to_owned(),
+        ),
+        AlertKind::Approved => (
+            "A held action was approved",
+            "It runs when its agent claims it.".to_owned(),
+        ),
+        AlertKind::Rejected => ("A held action was rejected", "It will not run.".to_owned()),
+        AlertKind::Expired => ("A held action has expired", "It will not run.".to_owned()),
+        AlertKind::Failed => (
+            "An action has failed",
+            "Its tool threw an error.".to_owned(),
         ),
     };
     let escape = |text: &str| {

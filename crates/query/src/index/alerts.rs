@@ -1,4 +1,4 @@
-//! The actions that need a person, and when to say so.
+//! The actions that need a person or have been decided, and when to say so.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -8,18 +8,21 @@ use wardkey_gate::{ActionId, GateError};
 use wardkey_ledger::{Transaction, Workspace};
 use wardkey_policy::Decision;
 use wardkey_policy::action::{Action, State};
-use wardkey_policy::record::Step;
+use wardkey_policy::document::Access;
+use wardkey_policy::record::{Status, Step};
 
 use super::Batch;
 use super::search::{UNSETTLED, row_key};
 use crate::{Queries, Result};
 
 const ALERTS: &str = "index/alert/";
+/// An index that is being built again tells of no decision older than this.
+const MAX_NEWS_DAYS: u32 = 1;
 const ALERTS_PER_WRITE: usize = 64;
 /// A held action is expiring for the last quarter of its time, or for this long if that is less.
 const MAX_WARNING_SECONDS: u32 = 60 * 60;
 
-/// Why an action needs a person.
+/// What there is to tell of an action.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum AlertKind {
@@ -29,9 +32,44 @@ pub enum AlertKind {
     Expiring,
     /// It got no result, and may have taken effect.
     Unknown,
+    /// It was held, and has been approved.
+    Approved,
+    /// It was held, and has been rejected or declined.
+    Rejected,
+    /// It was held, and nobody answered or claimed it in time.
+    Expired,
+    /// It is a write whose tool threw.
+    Failed,
 }
 
-/// A notice to people that an action needs them. It holds nothing of the call's arguments.
+impl AlertKind {
+    /// Whether somebody must act. The other kinds tell a host that it can go on.
+    pub fn needs_a_person(self) -> bool {
+        matches!(self, Self::Held | Self::Expiring | Self::Unknown)
+    }
+
+    /// The decision or the failure that the event at `seq` brought about, if any.
+    fn of_step(seq: u64, step: &Step, record: &ActionRecord) -> Option<Self> {
+        let action = record.action();
+        let verdict = &action.judgement().verdict;
+        match step {
+            _ if record.events().review == Some(seq) && action.state() == State::Rejected => {
+                Some(Self::Rejected)
+            }
+            _ if record.events().review == Some(seq) => Some(Self::Approved),
+            Step::ActionExpired {} if verdict.effective() == Decision::Review => {
+                Some(Self::Expired)
+            }
+            Step::ToolResult {
+                status: Status::Failed,
+                ..
+            } if verdict.terms.access == Access::Write => Some(Self::Failed),
+            _ => None,
+        }
+    }
+}
+
+/// A notice about an action. It holds nothing of the call's arguments.
 #[derive(Debug)]
 #[expect(missing_docs, reason = "the names say it")]
 pub struct Alert<'a> {
@@ -113,6 +151,7 @@ fn post(
             action.state() == State::Pending && action.overdue_step(tx.now()).is_none()
         }
         AlertKind::Unknown => action.is_unsettled(),
+        AlertKind::Approved | AlertKind::Rejected | AlertKind::Expired | AlertKind::Failed => true,
     };
     if !still_applies {
         return Ok(());
@@ -138,7 +177,13 @@ impl Batch<'_> {
     /// Updates the list of unsettled actions for a step, and schedules the step's alerts. It goes
     /// by where the action stands now, so an index that is catching up raises alerts only for what
     /// is still open.
-    pub(super) fn add_alerts(&mut self, step: &Step, record: &ActionRecord) -> Result<()> {
+    pub(super) fn add_alerts(
+        &mut self,
+        seq: u64,
+        at: Timestamp,
+        step: &Step,
+        record: &ActionRecord,
+    ) -> Result<()> {
         let action = record.action();
         let id = record.id();
         if action.is_unsettled() {
@@ -167,7 +212,8 @@ impl Batch<'_> {
             (Step::ResultOverdue {} | Step::DispatchLost {}, _) if action.is_unsettled() => {
                 vec![(action.created_at(), AlertKind::Unknown)]
             }
-            _ => Vec::new(),
+            _ if at < self.view.now().minus_days(MAX_NEWS_DAYS) => Vec::new(),
+            _ => Vec::from_iter(AlertKind::of_step(seq, step, record).map(|kind| (at, kind))),
         };
         for (at, kind) in alerts {
             let due = Due {

@@ -142,7 +142,7 @@ impl Batch<'_> {
                     self.add_call_to_run(seq, &record, call.as_ref())?;
                 }
                 self.count_step(seq, body.occurred_at, &step, &record)?;
-                self.add_alerts(&step, &record)?;
+                self.add_alerts(seq, body.occurred_at, &step, &record)?;
                 self.actions.insert(body.subject.clone(), record);
                 Ok(())
             }

@@ -170,3 +170,58 @@ fn a_retry_is_in_the_notices_and_the_review_list_with_its_earlier_attempt() {
     assert_eq!(agent.get(&route(&first, ""))["state"], "reconciled");
     assert_eq!(agent.post("/v1/actions", &call)["granted"], true);
 }
+
+#[test]
+fn a_host_that_asks_for_them_gets_notices_of_decisions_and_failures() {
+    let hook = Provider::start();
+    for _ in 0..4 {
+        hook.says("ok");
+    }
+    let server = Server::start(&format!(
+        "tools.refund = {{}}
+        tools.hurry.deadlines.review_seconds = 1
+        notices.app = {{ url = '{}', secret_env = 'TEST_WEBHOOK_SECRET', events = ['approved', 'rejected', 'expired', 'failed'] }}",
+        hook.url
+    ));
+    let mut agent = server.client("support", "agent");
+    let calls = [
+        refund(1),
+        refund(2),
+        json!({ "session": "s", "tool": "hurry", "arguments": {} }),
+    ];
+    let [approved, rejected, expired] =
+        calls.each_ref().map(|call| agent.post("/v1/actions", call));
+    for (action, decision) in [(&approved, "approve"), (&rejected, "reject")] {
+        server.admin().post(
+            &route(action, "/review"),
+            &json!({ "decision": decision, "digest": action["digest"] }),
+        );
+    }
+    agent.post("/v1/actions", &calls[0]);
+    agent.post(
+        &route(&approved, "/result"),
+        &json!({ "claim": calls[0]["claim"], "status": "failed" }),
+    );
+
+    let sent = eventually("four notices", || {
+        Some(hook.requests()).filter(|sent| sent.len() == 4)
+    });
+    let bodies = sent
+        .iter()
+        .map(|sent| serde_json::from_str::<Value>(&sent.body).unwrap());
+    let told = Value::from_iter(bodies.map(|body| {
+        (
+            body["type"].as_str().unwrap().to_owned(),
+            body["data"]["id"].clone(),
+        )
+    }));
+    assert_eq!(
+        told,
+        json!({
+            "action.approved": approved["id"],
+            "action.rejected": rejected["id"],
+            "action.expired": expired["id"],
+            "action.failed": approved["id"],
+        })
+    );
+}
