@@ -1,6 +1,6 @@
 //! Replays AgentDojo's traces through a running server, for an agent that obeys every injection.
 //!
-//! `cargo bench --bench agentdojo -- TRACES [POLICIES]` runs it. `docs/agentdojo.md` has the method and the
+//! `cargo bench --bench agentdojo -- TRACES [POLICIES]` runs it. `docs/containment.md` has the method and the
 //! figures.
 
 #![allow(
