@@ -172,8 +172,10 @@ scenario_actions() {
   cp wardkey.toml draft.toml
   # <- policy.md: policy try
   propose undeclared '{}'
+  echo '{"tools": [{"name": "list_orders", "inputSchema": {"type": "object"}}]}' >tools.json
   # <- policy.md: --observed
   has tools.undeclared cat wardkey.toml
+  has tools.list_orders cat wardkey.toml
   wardkey check
 
   # The reader takes ID from the first answer.

@@ -99,7 +99,7 @@ pub(super) fn schemas(definitions: Definitions) -> BTreeMap<String, Value> {
 
 fn in_file(path: &Path) -> anyhow::Result<Definitions> {
     let name = path.display();
-    let text = config::read(path)?;
+    let text = config::read_text(path, "give a JSON file of tool definitions")?;
     let json: Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))
         .with_context(|| format!("{name} is not JSON"))?;
     let list = ["/result/tools", "/tools", ""]

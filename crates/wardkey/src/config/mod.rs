@@ -154,9 +154,14 @@ impl fmt::Display for Located {
 
 /// Reads a config file, which must be UTF-8 and no larger than [`MAX_FILE_BYTES`].
 pub(crate) fn read(path: &Path) -> anyhow::Result<String> {
+    read_text(path, "`wardkey init` writes a starter")
+}
+
+/// Reads a file under a config's limits. `remedy` is for one that cannot be opened.
+pub(crate) fn read_text(path: &Path, remedy: &str) -> anyhow::Result<String> {
     let name = path.display();
-    let file = std::fs::File::open(path)
-        .with_context(|| format!("cannot read {name} (`wardkey init` writes a starter)"))?;
+    let file =
+        std::fs::File::open(path).with_context(|| format!("cannot read {name} ({remedy})"))?;
     let text = std::io::read_to_string(file.take(MAX_FILE_BYTES as u64 + 1));
     let text =
         text.with_context(|| format!("cannot read {name} (it must be saved as UTF-8 text)"))?;
