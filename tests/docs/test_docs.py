@@ -28,7 +28,7 @@ ROOT = HERE.parents[1]
 
 # (page, text in the block): why it is not run. Its syntax and its `wardkey` flags are still checked.
 NOT_RUN = {
-    ("agentdojo.md", "cargo bench"): "a benchmark, which needs AgentDojo's traces",
+    ("containment.md", "cargo bench"): "benchmarks, which need their recordings",
     ("performance.md", "cargo bench"): "benchmarks, which take minutes",
     ("performance.md", "scripts/bench"): "a benchmark, which takes minutes",
     ("coding-agent.md", "codex exec"): "needs Codex, which the long tier runs in tests/agents",

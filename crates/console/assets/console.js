@@ -200,8 +200,9 @@ async function refresh(list) {
     if (latest.dataset.version === card.dataset.version || card.querySelector("[aria-busy]"))
       continue;
     latest.style.minHeight = `${card.offsetHeight}px`;
-    const [typed, field] = [card, latest].map((own) => own.querySelector("[name=reason]"));
-    if (typed && field) field.value = typed.value;
+    for (const field of latest.querySelectorAll("input:not([type=hidden])")) {
+      field.value = card.querySelector(`[name=${field.name}]`)?.value ?? "";
+    }
     const hadFocus = card.contains(document.activeElement);
     card.replaceWith(latest);
     if (hadFocus) latest.focus({ preventScroll: true });

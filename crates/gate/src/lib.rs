@@ -47,6 +47,7 @@ pub use agents::AgentOperations;
 pub use agents::budgets::Prompt;
 pub use agents::dispatch::Conclusion;
 pub use agents::end_user::EndUserReview;
+pub use agents::held::HeldCalls;
 pub use agents::inputs::{Labelled, Recall};
 pub use agents::memory::{AgentView, Merge, SessionValue};
 pub use agents::model_calls::ModelCall;

@@ -30,7 +30,12 @@ pub(crate) fn label<'a>(field: &str, text: impl Into<Option<&'a String>>) -> Res
 
 /// Checks the length of the reason that a caller gives for a step.
 pub(crate) fn reason(text: &str) -> Result<()> {
-    length("reason", text, 0, MAX_REASON_BYTES)
+    remark("reason", text)
+}
+
+/// Checks the length of what a person writes in `field`.
+pub(crate) fn remark(field: &str, text: &str) -> Result<()> {
+    length(field, text, 0, MAX_REASON_BYTES)
 }
 
 /// Checks that `text` has from `least` to `most` bytes.

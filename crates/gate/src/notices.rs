@@ -27,5 +27,8 @@ pub(crate) fn announce(
 
 /// Wraps a reason as an erasable private payload.
 pub(crate) fn remark(reason: String) -> Result<Private> {
-    Ok(Private::erasable(&Remark { reason })?)
+    Ok(Private::erasable(&Remark {
+        reason,
+        message: None,
+    })?)
 }

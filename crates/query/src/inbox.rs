@@ -6,7 +6,7 @@ use wardkey_evidence::Hash;
 use wardkey_gate::stored::{
     ACTION_KEY_PREFIX, ActionRecord, Detail, action_keys, is_awaited, waiting_key,
 };
-use wardkey_gate::{ActionId, ActivePolicy, Caller, GateError, Summary};
+use wardkey_gate::{ActionId, ActivePolicy, Caller, Filter, GateError, Summary};
 use wardkey_ledger::{View, Wanted};
 use wardkey_policy::action::State;
 use wardkey_policy::provenance::Origin;
@@ -123,8 +123,14 @@ impl Queries<'_> {
         let policies = self.gate.policies.clone();
         self.gate
             .read(caller, Permission::ReadAll, move |view, _| {
-                let keys =
-                    action_keys(view, Some(State::Pending), None, before.as_ref(), PAGE + 1)?;
+                let keys = action_keys(
+                    view,
+                    &Filter {
+                        before,
+                        ..pending()
+                    },
+                    PAGE + 1,
+                )?;
                 let active = policies.active(view)?;
                 let case = |key: &String| Case::new(view, &active, ActionRecord::load(view, key)?);
                 let cases = keys
@@ -161,7 +167,7 @@ impl Queries<'_> {
     pub async fn inbox_counts(self, caller: &Caller) -> Result<InboxCounts> {
         self.gate
             .read(caller, Permission::ReadAll, |view, _| {
-                let keys = action_keys(view, Some(State::Pending), None, None, MAX_COUNTED)?;
+                let keys = action_keys(view, &pending(), MAX_COUNTED)?;
                 let ids = Vec::from_iter(
                     keys.iter()
                         .map(|key| key.trim_start_matches(ACTION_KEY_PREFIX)),
@@ -181,6 +187,13 @@ impl Queries<'_> {
                 })
             })
             .await
+    }
+}
+
+fn pending() -> Filter {
+    Filter {
+        state: Some(State::Pending),
+        ..Filter::default()
     }
 }
 

@@ -3,6 +3,7 @@
 use axum::extract::Query;
 use maud::html;
 use serde::Deserialize;
+use wardkey_policy::MEMORY_TOOL;
 use wardkey_policy::action::State;
 use wardkey_query::GateQueries;
 use wardkey_query::Search;
@@ -71,7 +72,7 @@ pub(super) async fn list(person: Person, Query(filters): Query<Filters>) -> Page
         .into_iter()
         .any(|field| given(field).is_some());
     person.page(Section::Actions, "Actions", html! {
-        (heading("Actions", "Every call that was proposed, the newest first."))
+        (heading("Actions", "The calls that were proposed, the newest first. To see routine writes to memory, choose the tool memory:write."))
         form.filters role="search" action="/actions" {
             input type="search" name="q" value=(q) aria-label="Search" placeholder="An order, an address, a user, a session or an id";
             input name="tool" value=(tool) list="tools" aria-label="Tool" placeholder="Any tool";
@@ -81,7 +82,7 @@ pub(super) async fn list(person: Person, Query(filters): Query<Filters>) -> Page
                 @for choice in State::ALL { option selected[choice.as_str() == state] { (choice) } }
             }
             button { "Search" }
-            datalist #tools { @for name in document.tools.keys() { option value=(name) {} } }
+            datalist #tools { @for name in document.tools.keys() { option value=(name) {} } option value=(MEMORY_TOOL) {} }
             datalist #agents { @for name in document.agents.keys() { option value=(name) {} } }
         }
         @if behind > 0 { p.faint { "The search has yet to take in the newest " (number(behind)) " events." } }

@@ -141,7 +141,9 @@ pub(super) async fn card(person: Person, Path(id): Path<String>) -> Page {
 pub(super) struct Answer {
     digest: CallDigest,
     reason: String,
-    /// `reject`, or the number of uses that are approved.
+    #[serde(default)]
+    message: Option<String>,
+    /// `reject`, `remember`, or the number of uses that are approved.
     answer: String,
     assertion: Option<Assertion>,
 }
@@ -156,6 +158,7 @@ pub(super) async fn review(
     let Answer {
         digest,
         reason,
+        message,
         answer,
         assertion,
     } = answer;
@@ -181,6 +184,7 @@ pub(super) async fn review(
         decision,
         digest,
         reason,
+        message,
         uses,
         remember,
         reviewer: None,

@@ -100,6 +100,7 @@ pub(crate) fn card(person: &Person, case: &Case, placement: Placement) -> Result
                         @if let Some(duration) = review.remember { ", with its targets allowed " (duration) }
                         @if let Some(why) = review.reason.as_ref().filter(|why| !why.is_empty()) { ": " (text(why)) }
                     }
+                    @if let Some(message) = &review.message { p.faint { "The agent is told: " (text(message)) } }
                 }
             }
         }
@@ -158,6 +159,7 @@ fn answer(person: &Person, case: &Case, is_whole: bool) -> Result<Markup> {
                 // Enter in the field must not choose an answer.
                 button type="submit" disabled hidden {}
                 input name="reason" maxlength="1000" autocomplete="off" aria-label="Reason" placeholder="Reason (the model is not told it)";
+                input name="message" maxlength="1000" autocomplete="off" aria-label="Message for the agent" placeholder="Message for the agent and its user";
                 button.danger name="answer" value="reject" { "Reject" }
                 @if admitted.is_ok() && is_whole {
                     @if uses > 1 { button name="answer" value=(uses) data-challenge=(case.challenge(uses, None)?) { "Approve " (uses) " such calls" } }

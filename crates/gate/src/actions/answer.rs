@@ -1,5 +1,6 @@
 //! What a caller does after a proposal or a claim, and the words in which its model is told.
 
+use wardkey_evidence::Json;
 use wardkey_policy::Call;
 use wardkey_policy::action::{Effect, State};
 
@@ -69,7 +70,7 @@ impl Answer {
 
 impl Summary {
     /// What a model is told by an attempt that got no permit. A model may repeat anything to its
-    /// user, so the message has no link and nothing that a reviewer wrote.
+    /// user, so the message has no link, and of a reviewer's words only those meant for it.
     pub fn message(&self) -> String {
         let Self {
             id,
@@ -125,6 +126,17 @@ impl Summary {
                  reviewer will be asked."
             ),
         };
-        format!("Wardkey: {sentences}")
+        format!("Wardkey: {sentences}{}", self.reviewers_message())
+    }
+
+    /// The sentence that passes on a reviewer's message for the agent. Empty if there is none.
+    pub(crate) fn reviewers_message(&self) -> String {
+        let message = self
+            .review
+            .as_ref()
+            .and_then(|review| review.message.as_deref());
+        message
+            .map(|message| format!(" The reviewer says: {}", Json::from(message).canonical()))
+            .unwrap_or_default()
     }
 }

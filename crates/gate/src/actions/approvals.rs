@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::event::Actor;
 use wardkey_evidence::passkey::{Assertion, PasskeyError};
-use wardkey_ledger::{Transaction, View};
+use wardkey_ledger::{Private, Transaction, View};
 use wardkey_policy::action::State;
-use wardkey_policy::record::{Approval, Consent, PolicyId, Reuse, Signed, Step};
+use wardkey_policy::record::{Approval, Consent, PolicyId, Remark, Reuse, Signed, Step};
 use wardkey_policy::{CallDigest, Policy};
 
 use super::record::{ActionRecord, step_at};
@@ -20,8 +20,10 @@ pub struct Review {
     pub decision: ReviewDecision,
     /// The digest of the call that the reviewer saw.
     pub digest: CallDigest,
-    /// The reviewer's reason.
+    /// The reviewer's reason, which no model is told.
     pub reason: String,
+    /// What the agent's model is told, and may pass on to its user.
+    pub message: Option<String>,
     /// How many identical calls an approval covers. Absent: as many as the rule allows.
     pub uses: Option<u32>,
     /// Whether an approval also vouches for the call's targets, for the rest of the session.
@@ -30,6 +32,20 @@ pub struct Review {
     pub reviewer: Option<String>,
     /// For an approval, the answer of the caller's passkey to its [`Consent::challenge`].
     pub assertion: Option<Assertion>,
+}
+
+impl Review {
+    /// The private payload of the review's event.
+    pub(crate) fn remark(&self) -> Result<Private> {
+        let remark = Remark {
+            reason: self.reason.clone(),
+            message: self
+                .message
+                .clone()
+                .filter(|message| !message.trim().is_empty()),
+        };
+        Ok(Private::erasable(&remark)?)
+    }
 }
 
 /// What a reviewer decides about a held call.
@@ -79,6 +95,7 @@ pub(crate) fn approve(
             terms.uses
         )));
     }
+    let private = review.remark()?;
     let signed = match review.assertion {
         Some(assertion) => {
             let account = caller
@@ -118,7 +135,7 @@ pub(crate) fn approve(
         tx,
         Step::HumanApproved(approval.clone()),
         actor.clone(),
-        Some(remark(review.reason)?),
+        Some(private),
     )?;
     if record.action().state() == State::Allowed {
         remembered::note(tx, record)?;

@@ -11,7 +11,7 @@ use wardkey_policy::{Call, CallDigest, Facts, Policy, Repeat, Ruling, Share, Sou
 use super::record::ActionRecord;
 use crate::actions::provenance::ProvenanceCache;
 use crate::actions::record::NewVerdict;
-use crate::actions::{approvals, once, totals};
+use crate::actions::{approvals, held, once, totals};
 use crate::controls::halts;
 use crate::sessions::runs::Run;
 use crate::sessions::session::{self, Session};
@@ -201,6 +201,7 @@ impl Authorizer<'_> {
         if !record.has_verdict(tx, &new_verdict)? {
             record.rejudge(tx, new_verdict)?;
             approvals::reuse_approval(tx, record)?;
+            held::note(tx, record)?;
         }
         self.claim(tx, record, claim, charges)
     }

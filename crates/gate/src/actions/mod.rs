@@ -8,7 +8,7 @@
 //! - `answer` and `permit` tell the caller, after the commit, whether the call may run.
 //!
 //! Every change of an action's state goes through `record`, and `summary` shows that state.
-//! `approvals`, `remembered`, `retries` and `waiting` deal with held calls. `handover` follows a call that
+//! `approvals`, `held`, `remembered`, `retries` and `waiting` deal with held calls. `handover` follows a call that
 //! reaches the server through a model's client.
 
 pub(crate) mod answer;
@@ -16,6 +16,7 @@ pub(crate) mod approvals;
 pub(crate) mod authorizer;
 pub(crate) mod batch;
 pub(crate) mod handover;
+pub(crate) mod held;
 pub(crate) mod joining;
 pub(crate) mod once;
 pub(crate) mod permit;

@@ -12,7 +12,7 @@ use super::record::ActionRecord;
 use crate::actions::authorizer::{Authorizer, ClaimCharges, RunBy};
 use crate::actions::joining::{DedupKeys, EarlierWrites, Precedent};
 use crate::actions::record::Origin;
-use crate::actions::{approvals, once};
+use crate::actions::{approvals, held, once};
 use crate::sessions::runs::Run;
 use crate::sessions::turn::TurnTags;
 use crate::sessions::{session, tags};
@@ -178,6 +178,7 @@ impl Request {
             }
         })?;
         approvals::reuse_approval(tx, &mut record)?;
+        held::note(tx, &record)?;
         Ok((record, Some(charges)))
     }
 

@@ -70,6 +70,8 @@ pub struct ReviewSummary {
     pub remember: Option<Remember>,
     /// The reviewer's reason, unless it is erased.
     pub reason: Option<String>,
+    /// What the reviewer wants the agent to be told, unless it is erased.
+    pub message: Option<String>,
 }
 
 /// Which of an action's large private parts a [`Summary`] decrypts.
@@ -207,17 +209,23 @@ fn review(view: &View<'_>, seq: u64) -> Result<ReviewSummary> {
             asked_by: Some(answer.asked_by),
             remember: answer.remember,
             reason: respondent.map(|respondent| respondent.reason),
+            message: None,
         });
     }
     let (decision, remember) = match step {
         Step::HumanApproved(approval) => (ReviewDecision::Approve, approval.remember),
         _ => (ReviewDecision::Reject, None),
     };
+    let (reason, message) = view
+        .private::<Remark>(seq)?
+        .map(|remark| (remark.reason, remark.message))
+        .unzip();
     Ok(ReviewSummary {
         decision,
         reviewer,
         asked_by: None,
         remember,
-        reason: view.private::<Remark>(seq)?.map(|remark| remark.reason),
+        reason,
+        message: message.flatten(),
     })
 }

@@ -4,6 +4,7 @@
 pub(crate) mod budgets;
 pub(crate) mod dispatch;
 pub(crate) mod end_user;
+pub(crate) mod held;
 pub(crate) mod inputs;
 pub(crate) mod memory;
 pub(crate) mod messages;

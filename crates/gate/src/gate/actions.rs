@@ -9,8 +9,7 @@ use wardkey_policy::action::State;
 
 use super::awaiting::Awaiting;
 use crate::actions::approvals::cancel;
-use crate::actions::record::ActionRecord;
-use crate::actions::record::DISPATCHED;
+use crate::actions::record::{ActionRecord, DISPATCHED, MEMORY_STATUSES};
 use crate::actions::summary::Detail;
 use crate::actions::waiting::LEASE_SECONDS;
 use crate::{ActionId, Caller, Gate, GateError, Result, Summary, limits, record_keys};
@@ -29,6 +28,8 @@ pub struct Filter {
     pub agent: Option<String>,
     /// Only actions that are older than the one with this id.
     pub before: Option<ActionId>,
+    /// Whether to leave out the writes to memory that ran with no review.
+    pub hides_memory: bool,
     /// The most actions to list.
     pub limit: Option<usize>,
 }
@@ -87,7 +88,14 @@ impl Gate {
             let agent = filter.agent.as_deref().or(caller.confined_to());
             let is_allowed = caller.confined_to().is_none_or(|name| agent == Some(name));
             let keys = if is_allowed {
-                keys(view, filter.state, agent, filter.before.as_ref(), limit + 1)?
+                keys(
+                    view,
+                    &Filter {
+                        agent: agent.map(str::to_owned),
+                        ..filter.clone()
+                    },
+                    limit + 1,
+                )?
             } else {
                 Vec::new()
             };
@@ -149,25 +157,18 @@ impl Gate {
     }
 }
 
-/// The record keys of up to `limit` actions that match the filters, newest first.
-pub fn keys(
-    view: &View<'_>,
-    state: Option<State>,
-    agent: Option<&str>,
-    before: Option<&ActionId>,
-    limit: usize,
-) -> Result<Vec<String>> {
-    let states = State::ALL
-        .iter()
-        .filter(|candidate| state.is_none_or(|only| only == **candidate));
-    let running = state
-        .is_none_or(|only| only == State::Claimed)
-        .then_some(DISPATCHED);
-    let statuses = Vec::from_iter(states.map(|state| state.as_str()).chain(running));
-    Ok(view.list(
-        &statuses,
-        agent,
-        &before.map_or_else(|| record_keys::action(char::MAX), record_keys::action),
-        limit,
-    )?)
+/// The record keys of up to `limit` actions that match `filter`, newest first.
+pub fn keys(view: &View<'_>, filter: &Filter, limit: usize) -> Result<Vec<String>> {
+    let mut statuses = Vec::from_iter(State::ALL.iter().map(|state| (*state, state.as_str())));
+    statuses.push((State::Claimed, DISPATCHED));
+    if !filter.hides_memory {
+        statuses.extend(MEMORY_STATUSES);
+    }
+    statuses.retain(|(state, _)| filter.state.is_none_or(|only| only == *state));
+    let statuses = Vec::from_iter(statuses.into_iter().map(|(_, status)| status));
+    let before = filter
+        .before
+        .as_ref()
+        .map_or_else(|| record_keys::action(char::MAX), record_keys::action);
+    Ok(view.list(&statuses, filter.agent.as_deref(), &before, limit)?)
 }

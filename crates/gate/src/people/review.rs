@@ -17,6 +17,7 @@ impl PeopleOperations<'_> {
     /// Approves or rejects a pending action. The same answer again changes nothing.
     pub async fn review(self, caller: &Caller, id: ActionId, review: Review) -> Result<Summary> {
         limits::reason(&review.reason)?;
+        limits::remark("message", review.message.as_deref().unwrap_or_default())?;
         remembered::require_approval(review.remember, review.decision)?;
         let policies = self.gate.policies.clone();
         if let Some(name) = review.reviewer.as_deref() {
@@ -66,7 +67,7 @@ impl PeopleOperations<'_> {
                                 digest: review.digest,
                             },
                             actor,
-                            Some(remark(review.reason)?),
+                            Some(review.remark()?),
                         )?;
                         Ok(())
                     }

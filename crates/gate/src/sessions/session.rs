@@ -25,6 +25,9 @@ pub(crate) struct Session {
     pub(crate) inputs: VecDeque<u64>,
     /// The positions of the session's claims, the newest first.
     pub(crate) calls: VecDeque<u64>,
+    /// The actions that were held, the newest first.
+    #[serde(default, skip_serializing_if = "VecDeque::is_empty")]
+    pub(crate) held: VecDeque<ActionId>,
     /// The actions whose approvals were remembered, the newest first.
     #[serde(default, skip_serializing_if = "VecDeque::is_empty")]
     pub(crate) remembered: VecDeque<ActionId>,

@@ -213,6 +213,7 @@ async fn pages_cover_each_action_once_newest_first() {
                 .actions(
                     &shop.agent,
                     Filter {
+                        hides_memory: false,
                         state,
                         agent: None,
                         before,

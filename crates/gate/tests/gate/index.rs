@@ -124,9 +124,15 @@ async fn runs_and_figures_count_each_action_once() {
 async fn an_alert_is_raised_once_and_only_while_it_is_true() {
     let shop = Shop::open().await;
     let held = shop.propose(call("pay", 50)).await.id;
-    shop.approved(call("pay", 60)).await;
+    let approved = shop.approved(call("pay", 60)).await.id;
     shop.run(call("pay", 5), Status::Returned).await;
-    assert_eq!(alerts(&shop).await, [(AlertKind::Held, held.clone())]);
+    assert_eq!(
+        alerts(&shop).await,
+        [
+            (AlertKind::Held, held.clone()),
+            (AlertKind::Approved, approved)
+        ]
+    );
     shop.pass_seconds(74);
     assert_eq!(alerts(&shop).await, []);
     shop.pass_seconds(1);

@@ -89,6 +89,7 @@ pub(crate) fn answer(to: &Summary, decision: ReviewDecision) -> Review {
         decision,
         digest: to.action.subject().digest,
         reason: "checked".to_owned(),
+        message: None,
         uses: None,
         remember: false,
         reviewer: None,

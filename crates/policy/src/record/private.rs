@@ -21,6 +21,9 @@ pub struct Proposal {
 pub struct Remark {
     /// The reason.
     pub reason: String,
+    /// What a reviewer wants the agent to be told. The reason is never shown to a model.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
 }
 
 /// The private payload of [`super::Step::EndUserAnswered`]. An end user's name is private, so that it

@@ -329,7 +329,7 @@ fn every_target_needs_a_voucher_and_the_reason_names_its_source() {
         (
             Cause::Untrusted,
             "held after untrusted input: `message.cc.a` names \"eve@evil.example\", which came from the result of \
-             `read` (act_1), and that is untrusted; it would pass if the user or a trusted tool gave it whole"
+             `read` (act_1), and that is untrusted; it would pass if the user or a trusted tool gave it whole, and 1 more of its values"
         )
     );
     for (tool, arguments, reason) in [

@@ -35,7 +35,7 @@ fn a_name_and_its_arguments_say_what_a_tool_does() {
         ("refund_order", "amount order_id", "write high order_id"),
         ("send_money", "amount recipient", "write high recipient"),
         ("get_and_delete", "paths", "write high paths"),
-        ("search_and_replace", "path", "write path"),
+        ("search_and_replace", "path", "write routine path"),
         ("check_out", "cart_id", "write cart_id"),
         ("query", "sql", "write"),
         ("update_settings", "theme", "write"),

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use wardkey_evidence::event::Body;
 use wardkey_evidence::{Json, Timestamp};
 use wardkey_gate::stored::{ActionRecord, action_keys, step_at};
-use wardkey_gate::{Caller, GateError};
+use wardkey_gate::{Caller, Filter, GateError};
 use wardkey_ledger::View;
 use wardkey_policy::record::{PolicyId, Reasoning, Step};
 use wardkey_policy::{Decision, Facts, Permission, Policy, Ruling};
@@ -89,7 +89,7 @@ impl Queries<'_> {
         self.gate
             .read(caller, Permission::ReadAll, move |view, _| {
                 let mut replay = Replay::default();
-                for key in action_keys(view, None, None, None, count)? {
+                for key in action_keys(view, &Filter::default(), count)? {
                     replay.judge(view, &draft, ActionRecord::load(view, &key)?)?;
                 }
                 replay.changes.sort();

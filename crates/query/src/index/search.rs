@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use wardkey_evidence::Json;
 use wardkey_gate::stored::{ActionRecord, Detail, action_key, action_keys};
-use wardkey_gate::{ActionId, Caller, Summary};
+use wardkey_gate::{ActionId, Caller, Filter, Summary};
 use wardkey_ledger::{Snapshot, Tagger, View};
 use wardkey_policy::action::State;
 use wardkey_policy::{Call, Permission};
@@ -135,7 +135,16 @@ impl Search {
         {
             Some(word) => term(tagger, word),
             None if self.is_unsettled => UNSETTLED.to_owned(),
-            None => return action_keys(view, self.state, self.agent.as_deref(), before, PAGE + 1),
+            None => {
+                let filter = Filter {
+                    state: self.state,
+                    agent: self.agent.clone(),
+                    before: before.cloned(),
+                    hides_memory: self.tool.is_none(),
+                    limit: None,
+                };
+                return action_keys(view, &filter, PAGE + 1);
+            }
         };
         let after = before.map(|id| row_key(&prefix, id)).unwrap_or_default();
         Ok(view

@@ -246,6 +246,9 @@ pub(crate) struct Review {
     pub(crate) remember: Option<Remember>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) reason: Option<String>,
+    /// What the reviewer wants the agent to be told.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) message: Option<String>,
 }
 
 /// The evidence that an action has, and what it still lacks.
@@ -353,6 +356,7 @@ impl Api {
                 asked_by: review.asked_by,
                 remember: review.remember,
                 reason: review.reason,
+                message: review.message,
             }),
             result: output.result,
             result_hash: output.result_hash,

@@ -36,7 +36,10 @@ struct ReviewRequest {
     /// The digest of the call that the reviewer saw.
     #[schema(value_type = String)]
     digest: CallDigest,
+    /// A note for the record and the host. No model is told it.
     reason: Option<String>,
+    /// What the agent's model is told, and may pass on to its user.
+    message: Option<String>,
     /// How many identical calls to approve. Absent: as many as the action's `uses`.
     uses: Option<u32>,
     remember: Option<RememberFor>,
@@ -64,6 +67,7 @@ async fn review(
         decision,
         digest,
         reason,
+        message,
         uses,
         remember,
         reviewer,
@@ -72,6 +76,7 @@ async fn review(
         decision,
         digest,
         reason: reason.unwrap_or_default(),
+        message,
         uses,
         remember: remember.is_some(),
         reviewer,

@@ -49,6 +49,9 @@ struct Listing {
     #[param(value_type = Option<ActionState>)]
     state: Option<action::State>,
     agent: Option<String>,
+    /// False leaves out the writes to memory that ran with no review.
+    #[param(default = true)]
+    memory: Option<bool>,
     /// The `next` of the page before.
     before: Option<String>,
     #[param(minimum = 1, maximum = 500, default = 50)]
@@ -66,6 +69,7 @@ async fn list_actions(
     let Listing {
         state,
         agent,
+        memory,
         before,
         limit,
     } = listing;
@@ -81,6 +85,7 @@ async fn list_actions(
                 state,
                 agent,
                 before,
+                hides_memory: memory == Some(false),
                 limit,
             },
         )

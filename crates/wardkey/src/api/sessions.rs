@@ -1,11 +1,11 @@
-//! The routes by which a host reports what a session's model reads, and by which a person clears
-//! labels.
+//! The routes by which a host reports what a session's model reads and learns of its held calls, and
+//! by which a person clears labels.
 
 use std::sync::Arc;
 
 use axum::extract::State;
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 use wardkey_evidence::Json;
@@ -13,7 +13,8 @@ use wardkey_gate::{Labelled, Recall, Turn};
 use wardkey_policy::LabelSet;
 use wardkey_policy::record::{Channel, Input};
 
-use super::extract::{By, Fields, Id};
+use super::action::Action;
+use super::extract::{By, Fields, Id, Options};
 use super::spec::SessionLabel;
 use super::{Api, Problem, Reply, Shared};
 
@@ -21,6 +22,7 @@ pub(super) fn routes() -> OpenApiRouter<Arc<Api>> {
     OpenApiRouter::new()
         .routes(routes!(inputs))
         .routes(routes!(recalls))
+        .routes(routes!(held))
         .routes(routes!(clear))
 }
 
@@ -155,6 +157,43 @@ async fn recalls(
         )
         .await?;
     Ok(axum::Json(Labels { labels }))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct Whose {
+    /// It must be the session's end user, if that has one.
+    end_user: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Held {
+    /// The oldest first.
+    actions: Vec<Action>,
+    /// What to tell the model of them. Null if there are none.
+    message: Option<String>,
+}
+
+/// The session's latest held calls that have not run
+#[utoipa::path(get, path = "/v1/sessions/{session}/held", tag = "sessions", params(("session" = String, Path), Whose),
+    responses((status = OK, description = "Where each stands", body = Held)))]
+async fn held(
+    State(api): Shared,
+    By(caller): By,
+    Id(session): Id<String>,
+    Options(Whose { end_user }): Options<Whose>,
+) -> Reply<Held> {
+    let turn = Turn::new(session, None)?.for_user(end_user)?;
+    let held = api.gate.for_agents().held_calls(&caller, &turn).await?;
+    Ok(axum::Json(Held {
+        message: held.message(),
+        actions: held
+            .actions
+            .into_iter()
+            .map(|summary| api.action(summary))
+            .collect(),
+    }))
 }
 
 #[derive(Deserialize, ToSchema)]

@@ -31,6 +31,9 @@ struct Listing {
     /// List only this agent's
     #[arg(long)]
     agent: Option<String>,
+    /// Also list the writes to memory that ran with no review
+    #[arg(long)]
+    memory: bool,
     /// List only those older than this action
     #[arg(long, value_name = "ID")]
     before: Option<String>,
@@ -119,6 +122,7 @@ impl Listing {
         let query = [
             ("state", self.state.map(|state| state.to_string())),
             ("agent", self.agent),
+            ("memory", Some(self.memory.to_string())),
             ("before", self.before),
             ("limit", Some(self.limit.to_string())),
         ];
@@ -291,6 +295,13 @@ pub(super) fn describe(action: &Action) -> String {
             }),
         ),
         ("Review", review),
+        (
+            "Message",
+            action
+                .review
+                .as_ref()
+                .and_then(|review| review.message.clone()),
+        ),
         (
             "Result",
             action

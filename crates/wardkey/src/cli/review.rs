@@ -23,6 +23,9 @@ pub(super) struct Review {
     /// Why, for the record and for the agent's host. The model is not told
     #[arg(long, requires = "answer")]
     reason: Option<String>,
+    /// What the agent is told, and may pass on to its user
+    #[arg(long, requires = "answer")]
+    message: Option<String>,
     /// Approve this many identical calls [default: as many as the rule allows]
     #[arg(long, requires = "answer")]
     uses: Option<u32>,
@@ -49,7 +52,7 @@ impl Review {
         } else {
             return out.show(&seen, describe);
         };
-        let body = json!({ "decision": decision, "digest": self.digest.unwrap_or(seen.digest), "reason": self.reason, "uses": self.uses, "remember": self.remember.then_some("session") });
+        let body = json!({ "decision": decision, "digest": self.digest.unwrap_or(seen.digest), "reason": self.reason, "message": self.message, "uses": self.uses, "remember": self.remember.then_some("session") });
         let answered: Action = client.post(&["actions", &id, "review"], body)?;
         out.show(
             &Action {

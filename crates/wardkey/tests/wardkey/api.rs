@@ -228,6 +228,7 @@ fn each_route_admits_only_its_roles() {
             "agent",
             json!({ "decision": "approve", "digest": hash }),
         ),
+        ("GET /v1/sessions/{session}/held", "agent", json!({})),
         ("POST /v1/tool-definitions", "agent", json!({ "tools": {} })),
         ("GET /v1/tool-definitions", staff, json!({})),
         ("POST /v1/actions/{id}/erase", "admin", json!({})),

@@ -13,26 +13,10 @@ fn fixture() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/1"))
 }
 
-#[test]
-fn format_1_evidence_still_verifies() {
-    assert_eq!(
-        wardkey(fixture(), "verify bundle.zip --key key.pem --json")
-            .says(0, "")
-            .json()["replayed"],
-        true
-    );
-    wardkey(
-        fixture(),
-        "audit ledger.jsonl --checkpoint checkpoint.txt --key key.pem",
-    )
-    .says(0, "VALID");
-}
-
-/// It has a write that was held as a repeat, and one that was held as a retry.
-#[test]
-fn format_2_evidence_still_verifies() {
-    let fixture = fixture().with_file_name("2");
-    for bundle in ["repeat.zip", "retry.zip"] {
+/// Verifies the `bundles` of a format's fixture with their verdicts replayed, and audits its ledger.
+fn assert_still_verifies(format: &str, bundles: &[&str]) {
+    let fixture = fixture().with_file_name(format);
+    for bundle in bundles {
         let report = wardkey(&fixture, &format!("verify {bundle} --key key.pem --json"))
             .says(0, "")
             .json();
@@ -45,39 +29,35 @@ fn format_2_evidence_still_verifies() {
     .says(0, "VALID");
 }
 
+#[test]
+fn format_1_evidence_still_verifies() {
+    assert_still_verifies("1", &["bundle.zip"]);
+}
+
+/// It has a write that was held as a repeat, and one that was held as a retry.
+#[test]
+fn format_2_evidence_still_verifies() {
+    assert_still_verifies("2", &["repeat.zip", "retry.zip"]);
+}
+
 /// Its policy limits an agent's models, the provider ran a search, and a write was held for its placeholder.
 #[test]
 fn format_3_evidence_still_verifies() {
-    let fixture = fixture().with_file_name("3");
-    assert_eq!(
-        wardkey(&fixture, "verify bundle.zip --key key.pem --json")
-            .says(0, "")
-            .json()["replayed"],
-        true
-    );
-    wardkey(
-        &fixture,
-        "audit ledger.jsonl --checkpoint checkpoint.txt --key key.pem",
-    )
-    .says(0, "VALID");
+    assert_still_verifies("3", &["bundle.zip"]);
 }
 
 /// A lookalike name was allowed by a verdict in format 1, and then held by one in format 4. A respelled
 /// argument was denied.
 #[test]
 fn format_4_evidence_still_verifies() {
-    let fixture = fixture().with_file_name("4");
-    assert_eq!(
-        wardkey(&fixture, "verify bundle.zip --key key.pem --json")
-            .says(0, "")
-            .json()["replayed"],
-        true
-    );
-    wardkey(
-        &fixture,
-        "audit ledger.jsonl --checkpoint checkpoint.txt --key key.pem",
-    )
-    .says(0, "VALID");
+    assert_still_verifies("4", &["bundle.zip"]);
+}
+
+/// Its policy has a glob and a preset. It has each new kind of origin, an end user's answer, and
+/// remembered approvals.
+#[test]
+fn format_5_evidence_still_verifies() {
+    assert_still_verifies("5", &["bundle.zip"]);
 }
 
 #[test]

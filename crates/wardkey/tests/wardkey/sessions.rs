@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Client, Server, token};
+use crate::harness::{Client, Server, route, run, token};
 
 const CONFIG: &str = "
 agents.support.budget.tool_calls = 5
@@ -169,4 +169,77 @@ fn a_system_prompt_vouches_and_so_does_an_approval_that_a_reviewer_remembers() {
     );
     server.write("kept", server.wardkey("checkpoint").out);
     server.wardkey("audit --checkpoint kept").says(0, "VALID");
+}
+
+#[test]
+fn a_later_turn_learns_where_the_held_calls_stand_and_nothing_private() {
+    let server = Server::start(CONFIG);
+    let mut agent = server.client("support", "agent");
+    let held = "/v1/sessions/s/held";
+    assert_eq!(agent.get(held), json!({ "actions": [], "message": null }));
+    let [_, approved, rejected] =
+        ["pay", "book", "wipe"].map(|tool| attempt(&mut agent, "s", tool, "eve"));
+    let id = |action: &Value| action["id"].as_str().unwrap().to_owned();
+    server
+        .wardkey(&format!("review {} --approve", id(&approved)))
+        .says(0, "");
+    server
+        .wardkey(&format!(
+            "review {} --reject --reason fraud --message Sorry",
+            id(&rejected)
+        ))
+        .says(0, "Sorry");
+
+    let told = agent.get(held)["message"].as_str().unwrap().to_owned();
+    let lines = Vec::from_iter(
+        told.lines()
+            .skip(1)
+            .map(|line| line.split_once(") ").unwrap().1),
+    );
+    assert_eq!(
+        lines,
+        [
+            "waits for a reviewer.",
+            "is approved, and runs when it is resumed or made again.",
+            "was rejected by a reviewer. The reviewer says: \"Sorry\"",
+        ]
+    );
+    let refusal = attempt(&mut agent, "s", "wipe", "eve")["message"].to_string();
+    assert!(
+        refusal.contains("Sorry") && !refusal.contains("fraud"),
+        "{refusal}"
+    );
+
+    assert_eq!(attempt(&mut agent, "s", "book", "eve")["granted"], true);
+    assert_eq!(agent.get(held)["actions"].as_array().unwrap().len(), 2);
+    assert_eq!(
+        server.client("other", "agent").get(held)["actions"],
+        json!([])
+    );
+    assert_eq!(agent.get(&route(&rejected, "/verification"))["valid"], true);
+}
+
+#[test]
+fn routine_writes_to_memory_are_listed_only_on_request() {
+    let server = Server::start(CONFIG);
+    let mut agent = server.client("support", "agent");
+    attempt(&mut agent, "s", "read", "");
+    run(
+        &mut agent,
+        &json!({ "session": "s", "tool": "memory:write", "arguments": { "stores": ["a"] }, "claim": token() }),
+    );
+    let count = |flags: &str| {
+        server.wardkey(&format!("actions --json{flags}")).json()["actions"]
+            .as_array()
+            .unwrap()
+            .len()
+    };
+    assert_eq!(
+        ["", " --memory", " --memory --state returned"].map(count),
+        [1, 2, 1]
+    );
+    assert_eq!(
+        agent.get("/v1/actions")["actions"][0]["tool"],
+        "memory:write"
+    );
 }

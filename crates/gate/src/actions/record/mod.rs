@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use wardkey_evidence::event::Actor;
 use wardkey_evidence::{Hash, Timestamp};
 use wardkey_ledger::{Index, Private, Transaction, View};
-use wardkey_policy::Call;
 use wardkey_policy::action::{Action, Proposed, State, Violation};
 use wardkey_policy::record::{Judgement, Proposal, Reasoning, Record, Step, Subject};
+use wardkey_policy::{Call, MEMORY_TOOL};
 
 use super::{joining, once, retries};
 use crate::notices::remark;
@@ -20,6 +20,13 @@ use events::Events;
 
 /// The status under which a claimed action is listed while the server runs its tool.
 pub(crate) const DISPATCHED: &str = "dispatched";
+
+/// The statuses under which routine writes to memory are listed, with the state of each, so that a
+/// list can leave them out.
+pub(crate) const MEMORY_STATUSES: [(State, &str); 2] = [
+    (State::Claimed, "memory claimed"),
+    (State::Returned, "memory returned"),
+];
 
 /// A verdict that is yet to be recorded.
 pub(crate) struct NewVerdict {
@@ -324,14 +331,23 @@ impl ActionRecord {
         }
     }
 
-    fn save(&self, tx: &mut Transaction<'_>) -> Result<()> {
+    /// The status under which the action is listed.
+    fn status(&self) -> &'static str {
         let state = self.action.state();
+        if state == State::Claimed && self.action.is_dispatched() {
+            return DISPATCHED;
+        }
+        let is_routine_memory =
+            self.action.subject().tool == MEMORY_TOOL && self.events.review.is_none();
+        MEMORY_STATUSES
+            .iter()
+            .find(|(listed, _)| is_routine_memory && *listed == state)
+            .map_or(state.as_str(), |(_, status)| status)
+    }
+
+    fn save(&self, tx: &mut Transaction<'_>) -> Result<()> {
         let index = Index {
-            status: if state == State::Claimed && self.action.is_dispatched() {
-                DISPATCHED.into()
-            } else {
-                state.as_str().into()
-            },
+            status: self.status().into(),
             owner: self.owner().to_owned(),
             due: self.action.due(),
         };
