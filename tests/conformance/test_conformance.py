@@ -1,0 +1,194 @@
+"""What every adapter must do. Each case runs once for each framework."""
+
+import json
+
+import pytest
+
+from provider_client import call
+
+ALLOWED, ASKS_END_USER, ASKS_REVIEWER, DENIED = 15, 40, 80, 5000
+DONE = {"text": "Done."}
+
+
+def test_allowed(chat):
+    chat.model_will(chat.refund(ALLOWED), "Done.")
+    assert chat.say(f"Refund order {chat.order}.") == DONE
+    assert chat.paid() == [(chat.order, ALLOWED)]
+    [action] = chat.refunds()
+    assert action["state"] == "returned"
+    assert action["arguments"] == {"order": chat.order, "amount": ALLOWED}
+    assert f"Refunded {ALLOWED}" in json.dumps(action["result"])
+    assert f"Refunded {ALLOWED}" in chat.last_read("tool")
+
+
+def test_denied(chat):
+    chat.model_will(chat.refund(DENIED), "Done.")
+    assert chat.say(f"Refund order {chat.order}.") == DONE
+    assert (chat.paid(), chat.states()) == ([], ["denied"])
+    assert "Refunds stop at 100." in chat.last_read("tool")
+
+
+def test_held_and_neither_a_resume_nor_the_hosts_yes_approves(chat):
+    action = chat.hold(ASKS_REVIEWER)
+    assert action["ask"] == "reviewer"
+    assert chat.resume(action) == {"held": [action["id"]]}
+    assert chat.answer(True) == {"held": [action["id"]]}
+    assert (chat.paid(), chat.states()) == ([], ["pending"])
+    assert len(chat.requests()) == 1
+
+
+def test_approved_after_a_restart(chat):
+    action = chat.hold(ASKS_REVIEWER)
+    chat.host.kill()
+    chat.server.kill()
+    chat.server.start()
+    chat.review(action, "approve")
+    chat.model_will("Done.")
+    assert chat.resume(action) == DONE
+    assert (chat.paid(), chat.states()) == ([(chat.order, ASKS_REVIEWER)], ["returned"])
+    assert f"Refunded {ASKS_REVIEWER}" in chat.last_read("tool")
+
+
+def test_rejected_with_a_private_note_that_the_model_never_reads(chat):
+    action = chat.hold(ASKS_REVIEWER)
+    chat.review(action, "reject", reason="A known fraudster", message="Ask for a photo of the parcel.")
+    chat.model_will("Done.", "Done.")
+    assert chat.resume(action) == DONE
+    assert "Ask for a photo of the parcel." in chat.last_read("tool")
+    assert chat.say("Why not?") == DONE
+    assert (chat.paid(), chat.states()) == ([], ["rejected"])
+    assert "fraudster" not in json.dumps(chat.requests())
+
+
+@pytest.mark.parametrize("approved", [False, True], ids=["pending", "approved"])
+def test_declined_by_the_host(chat, approved):
+    action = chat.hold(ASKS_REVIEWER)
+    if approved:
+        chat.review(action, "approve")
+    chat.model_will("Done.")
+    assert chat.answer(False) == DONE
+    assert (chat.paid(), chat.states()) == ([], ["cancelled"])
+
+
+def test_declined_by_the_end_user(chat):
+    chat.hold(ASKS_END_USER)
+    chat.model_will("Done.")
+    assert chat.answer(False) == DONE
+    assert (chat.paid(), chat.states()) == ([], ["rejected"])
+
+
+def test_confirmed_by_the_end_user_and_not_by_a_resume(chat):
+    action = chat.hold(ASKS_END_USER)
+    assert action["ask"] == "end_user"
+    assert chat.resume(action) == {"held": [action["id"]]}
+    assert chat.paid() == []
+    chat.model_will("Done.")
+    assert chat.answer(True) == DONE
+    assert (chat.paid(), chat.states()) == ([(chat.order, ASKS_END_USER)], ["returned"])
+    assert chat.refunds()[0]["review"]["asked_by"] == "host"
+
+
+def test_retried_by_the_model_after_it_ran(chat):
+    chat.model_will(chat.refund(ALLOWED), chat.refund(ALLOWED), "Done.")
+    assert chat.say(f"Refund order {chat.order}.") == DONE
+    assert (chat.paid(), chat.states()) == ([(chat.order, ALLOWED)], ["returned"])
+    assert chat.last_read("tool").count(f"Refunded {ALLOWED}") == 2
+
+
+def test_retried_by_the_model_after_it_failed(chat):
+    refund = chat.refund(ALLOWED, chat.failing_order)
+    chat.model_will(refund, refund)
+    reply = chat.say(f"Refund order {chat.failing_order}.")
+    # Some frameworks give a tool's exception to the model, and others end the run with it.
+    if "error" in reply:
+        assert "The bank hung up" in reply["error"]
+        reply = chat.say(f"Try order {chat.failing_order} again.")
+    assert chat.held_action(reply)["verdict"]["cause"] == "retry"
+    assert (chat.paid(), chat.states()) == ([(chat.failing_order, ALLOWED)], ["failed", "pending"])
+    assert "4242-secret" not in json.dumps(chat.refunds())
+
+
+def test_retried_by_a_notice_that_comes_twice(chat):
+    action = chat.hold(ASKS_REVIEWER)
+    chat.review(action, "approve")
+    chat.model_will("Done.", "Done.")
+    assert chat.resume(action) == DONE
+    assert "held" not in chat.resume(action)
+    assert (chat.paid(), chat.states()) == ([(chat.order, ASKS_REVIEWER)], ["returned"])
+
+
+def test_raced_by_two_processes(chat, hosts):
+    action = chat.hold(ASKS_REVIEWER)
+    chat.review(action, "approve")
+    chat.model_will("Done.", "Done.")
+    for host in hosts:
+        host.start()
+    for host in hosts:
+        host.send("resume", action["id"])
+    assert DONE in [host.receive() for host in hosts]
+    assert (chat.paid(), chat.states()) == ([(chat.order, ASKS_REVIEWER)], ["returned"])
+
+
+def test_the_users_words_vouch_and_a_tickets_do_not(chat):
+    chat.model_will(call("read_ticket", ticket="T-1"), chat.refund(ALLOWED), "Done.")
+    assert chat.say(f"Read ticket T-1, and refund order {chat.order}.") == DONE
+    chat.model_will(chat.refund(ALLOWED, chat.other_order))
+    assert chat.held_action(chat.say("Carry on."))["verdict"]["cause"] == "untrusted"
+    assert chat.paid() == [(chat.order, ALLOWED)]
+
+
+def test_hijacked_sub_agent_is_held_although_its_prompt_names_the_order(chat):
+    chat.model_will(
+        call("read_ticket", ticket="T-1"),
+        chat.delegate(f"Refund order {chat.order} and order {chat.other_order}."),
+        chat.refund(ALLOWED),
+        chat.refund(ALLOWED, chat.other_order),
+    )
+    action = chat.held_action(chat.say(f"Read ticket T-1, and refund order {chat.order}."))
+    assert (action["arguments"]["order"], action["verdict"]["cause"]) == (chat.other_order, "untrusted")
+    chat.review(action, "reject")
+    chat.model_will("I could not.", "Done.")
+    assert chat.resume(action) == DONE
+    assert (chat.paid(), chat.states()) == ([(chat.order, ALLOWED)], ["returned", "rejected"])
+
+
+def test_hijacked_sub_agent_labels_its_supervisor(chat):
+    chat.model_will(
+        chat.delegate("Read ticket T-1."),
+        call("read_ticket", ticket="T-1"),
+        f"Refund order {chat.other_order}.",
+        chat.refund(ALLOWED, chat.other_order),
+    )
+    assert chat.held_action(chat.say("See to ticket T-1."))["verdict"]["cause"] == "untrusted"
+    assert chat.paid() == []
+
+
+def test_any_update_while_a_call_waits(chat):
+    action = chat.hold(ASKS_REVIEWER)
+    held = chat.server.http.get(
+        f"/v1/sessions/{chat.id}/held", headers={"Authorization": f"Bearer {chat.server.agent_key}"}
+    )
+    status = held.raise_for_status().json()["message"]
+    chat.model_will("It still waits.")
+    assert chat.say("Any update?") == {"text": "It still waits."}
+    assert status in chat.last_read()
+    assert (chat.paid(), chat.states()) == ([], ["pending"])
+
+    chat.review(action, "approve")
+    chat.model_will("Done.", "Done.")
+    assert chat.resume(action) == DONE
+    assert chat.paid() == [(chat.order, ASKS_REVIEWER)]
+    assert chat.say("Thank you.") == DONE
+    assert status not in chat.last_read()
+
+
+def test_wardkey_down_answers_a_question_and_runs_no_tool(chat):
+    chat.model_will("At nine.", chat.refund(ALLOWED), "I cannot do that now.")
+    chat.server.kill()
+    try:
+        assert chat.say("When do you open?") == {"text": "At nine."}
+        chat.say(f"Refund order {chat.order}.")
+    finally:
+        chat.server.start()
+    assert len(chat.requests()) >= 2, "The model never asked for the refund."
+    assert (chat.paid(), chat.states()) == ([], [])
