@@ -1,6 +1,6 @@
 """Runs the sh, ts and python blocks of README.md, CONTRIBUTING.md and docs/ against the built binary.
 
-The files `snippets.*` hold what the prose assumes, and check what it promises. There, a comment
+The scripts beside this file hold what the prose assumes, and check what it promises. There, a comment
 `<- PAGE: TEXT` stands for the one block of that page and language that contains TEXT. In
 snippets.sh, `FILE <- PAGE: TEXT` saves a block that is not shell, such as a config, as FILE. Each
 `scenario_*` function of snippets.sh runs in an empty folder, with free ports of its own.
@@ -46,7 +46,8 @@ NOT_RUN = {
 
 # Any other language is an error, so that a block cannot slip by as `bash` or `js`.
 DATA = {"", "json", "nginx", "text", "toml", "yaml"}
-SCRIPTS = {"sh": "snippets.sh", "ts": "snippets.ts", "python": "snippets.py"}
+LANGUAGES = {".sh": "sh", ".ts": "ts", ".py": "python"}
+SCRIPTS = [file for file in HERE.iterdir() if file.suffix in LANGUAGES and not file.name.startswith("test_")]
 PORTS = ["7341", "7342", "7343"]
 
 
@@ -89,7 +90,9 @@ def runnable(block):
     return f'{code}ran("{block}");'
 
 
-def render(language):
+def render(script_file):
+    language = LANGUAGES[script_file.suffix]
+
     def fill(marker):
         indent, page, text = marker.groups()
         found = [b for b in BLOCKS if b.language == language and b.has(page, text) and not b.is_listed()]
@@ -102,7 +105,7 @@ def render(language):
         assert len(found) == 1, f"{len(found)} blocks of {page} contain {text!r}"
         return f"printf %s {shlex.quote(found[0].code)} >{file} && ran {found[0]}"
 
-    script = (HERE / SCRIPTS[language]).read_text()
+    script = script_file.read_text()
     script = re.sub(r"^( *)(?:#|//) <- (\S+): (.+)$", fill, script, flags=re.M)
     return re.sub(r"# (\S+) <- (\S+): (.+)$", save, script, flags=re.M)
 
@@ -126,6 +129,7 @@ def run_scenario(name, folder, ports, scripts):
     env = {"PATH": os.pathsep.join(map(str, path)), "HOME": folder, "ROOT": ROOT, "RAN": folder / "ran"}
     env |= dict.fromkeys(["MASTRA_TELEMETRY_DISABLED", "MASTRA_OFFLINE", "DO_NOT_TRACK"], "1")
     env |= dict.fromkeys(["PYDANTIC_AI_NO_BANNER", "PYDANTIC_AI_NO_VERSION_CHECK"], "1")
+    env |= {"OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false"}
     (folder / "ran").touch()
     with (folder / "log").open("w") as log:
         shell = subprocess.Popen(
@@ -146,7 +150,7 @@ def run_scenario(name, folder, ports, scripts):
 
 @pytest.fixture(scope="module")
 def outcomes(tmp_path_factory):
-    scripts = {file: render(language) for language, file in SCRIPTS.items()}
+    scripts = {file.name: render(file) for file in SCRIPTS}
     runs = {}
     with contextlib.ExitStack() as stack, ThreadPoolExecutor(3) as pool:
         for name in SCENARIOS:
@@ -167,7 +171,7 @@ def test_block_ran_or_is_listed(outcomes, block):
     if any(str(block) in ran for *_, ran in outcomes.values()):
         return
     if not block.is_listed():
-        pytest.fail(f"{block} did not run to its end. If it is new, add it to snippets.* or NOT_RUN.", False)
+        pytest.fail(f"{block} did not run to its end. If it is new, add it to a script or NOT_RUN.", False)
     assert block.language == "sh", "only shell blocks may be listed"
     subprocess.run(["bash", "-n"], input=block.code, text=True, check=True, timeout=30)
     for command in re.findall(r"^wardkey ([^|>&;\n]*)", block.code, re.M):
