@@ -49,14 +49,22 @@ def test_approved_after_a_restart(chat):
     assert f"Refunded {ASKS_REVIEWER}" in chat.last_read("tool")
 
 
-def test_rejected_with_a_private_note_that_the_model_never_reads(chat):
+def test_rejected(chat):
+    action = chat.hold(ASKS_REVIEWER)
+    chat.review(action, "reject")
+    chat.model_will("Done.")
+    assert chat.resume(action) == DONE
+    assert (chat.paid(), chat.states()) == ([], ["rejected"])
+    assert "rejected" in chat.last_read("tool")
+
+
+def test_private_note_of_a_reviewer_never_reaches_the_model(chat):
     action = chat.hold(ASKS_REVIEWER)
     chat.review(action, "reject", reason="A known fraudster", message="Ask for a photo of the parcel.")
     chat.model_will("Done.", "Done.")
     assert chat.resume(action) == DONE
     assert "Ask for a photo of the parcel." in chat.last_read("tool")
     assert chat.say("Why not?") == DONE
-    assert (chat.paid(), chat.states()) == ([], ["rejected"])
     assert "fraudster" not in json.dumps(chat.requests())
 
 
