@@ -1,0 +1,109 @@
+// Puts a turn's hooks into the settings of each call of the SDK.
+import {
+  type generateText,
+  isStepCount,
+  type streamText,
+  type Tool,
+  type ToolApprovalStatus,
+  type ToolExecutionOptions,
+  ToolLoopAgent,
+} from "ai";
+import { WardkeyError } from "wardkey-client";
+import { type ApprovalQuestion, type GuardOptions, type Settings, Turn } from "./turn.js";
+
+// biome-ignore lint/suspicious/noExplicitAny: only `any` matches an agent with whatever tools.
+type AnyAgent = ToolLoopAgent<any, any, any, any>;
+
+/** A copy of `generateText`, `streamText` or an agent, whose tools run only when Wardkey grants it. */
+export function guard<T extends typeof generateText | typeof streamText | AnyAgent>(
+  target: T,
+  options: GuardOptions = {},
+): T {
+  if (typeof target === "function") {
+    const call = target as (settings: Settings) => unknown;
+    return ((settings: Settings) => call(guardSettings(settings, options))) as T;
+  }
+  if (Object.getPrototypeOf(target ?? {}) !== ToolLoopAgent.prototype) {
+    const message = "guard() takes generateText, streamText or a ToolLoopAgent, but no subclass.";
+    throw new WardkeyError("misconfigured", message);
+  }
+  const { settings } = target;
+  return new ToolLoopAgent({
+    ...settings,
+    async prepareCall(call) {
+      const prepared: object = (await settings.prepareCall?.(call)) ?? call;
+      return guardSettings(prepared as Settings, options) as never;
+    },
+  }) as T;
+}
+
+function guardSettings(settings: Settings, options: GuardOptions): Settings {
+  const turn = new Turn(settings, options);
+  const tools = { ...settings.tools };
+  for (const [name, tool] of Object.entries(tools)) {
+    if (!options.unguarded?.includes(name)) tools[name] = guardTool(name, tool, turn);
+  }
+  const stopConditions = [settings.stopWhen ?? isStepCount(1)].flat();
+  return {
+    ...settings,
+    tools,
+    toolApproval: async (question) => turn.approve(question, await ownApproval(settings, question)),
+    prepareStep: (step) => turn.prepareStep(step),
+    async stopWhen(progress) {
+      if (turn.mustPause) return false;
+      const verdicts = await Promise.all(stopConditions.map((isMet) => isMet(progress)));
+      return verdicts.includes(true);
+    },
+  };
+}
+
+function guardTool(name: string, tool: Tool, turn: Turn): Tool {
+  const { execute } = tool;
+  // The SDK replaces the `execute` of a tool search and of a tool that calls other tools.
+  const isReplaced =
+    Symbol.for("vercel.ai.toolSearch") in tool || "experimental_toolCaller" in tool;
+  if (!execute || isReplaced) {
+    const message = `Wardkey cannot run the tool "${name}" on a grant, since a provider, a browser or the SDK runs it. Name it in the guard's \`unguarded\`, or remove it.`;
+    throw new WardkeyError("misconfigured", message);
+  }
+  function run(input: object, call: ToolExecutionOptions<unknown>, emit?: (part: unknown) => void) {
+    return turn.execute(name, input, call, async (args) => {
+      let result = await execute?.call(tool, args, call);
+      if (typeof result?.[Symbol.asyncIterator] !== "function") return result;
+      const parts = result;
+      result = undefined;
+      for await (result of parts) emit?.(result);
+      return result;
+    });
+  }
+  if (execute.constructor.name !== "AsyncGeneratorFunction") return { ...tool, execute: run };
+  const stream: typeof execute = (input, call) =>
+    new ReadableStream({
+      async start(controller) {
+        controller.enqueue(await run(input, call, (part) => controller.enqueue(part)));
+        controller.close();
+      },
+    });
+  return { ...tool, execute: stream };
+}
+
+/** What the application's own settings say of a call, in the SDK's order of precedence. */
+async function ownApproval({ toolApproval, tools }: Settings, question: ApprovalQuestion) {
+  const { toolCall, messages, runtimeContext, toolsContext } = question;
+  const { toolName, toolCallId, input } = toolCall;
+  const context = (toolsContext as Record<string, never>)[toolName] as never;
+  let status: ToolApprovalStatus;
+  if (typeof toolApproval === "function") {
+    status = await toolApproval(question);
+  } else if (toolApproval?.[toolName] != null) {
+    const rule = toolApproval[toolName];
+    const details = { toolCallId, messages, runtimeContext, toolContext: context };
+    status = typeof rule === "function" ? await rule(input as never, details) : rule;
+  } else {
+    const rule = tools?.[toolName]?.needsApproval;
+    const details = { toolCallId, messages, context };
+    const isNeeded = typeof rule === "function" ? await rule(input as never, details) : rule;
+    status = isNeeded ? "user-approval" : undefined;
+  }
+  return typeof status === "object" ? status : { type: status ?? "not-applicable" };
+}

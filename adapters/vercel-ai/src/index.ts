@@ -1,0 +1,4 @@
+export * from "wardkey-client";
+export { type HeldCall, heldCalls, resumeMessage } from "./approvals.js";
+export { guard } from "./guard.js";
+export type { GuardOptions } from "./turn.js";

@@ -1,0 +1,296 @@
+// One call of `generateText`, `streamText` or an agent: what its model reads, and each tool call.
+import { randomUUID } from "node:crypto";
+import { isDeepStrictEqual } from "node:util";
+import type {
+  generateText,
+  Instructions,
+  ModelMessage,
+  PrepareStepFunction,
+  PrepareStepResult,
+  ToolApprovalStatus,
+  ToolCallPart,
+  ToolExecutionOptions,
+  ToolSet,
+} from "ai";
+import {
+  type Action,
+  exactCopy,
+  type JsonObject,
+  type Session,
+  UnavailableError,
+  Wardkey,
+  WardkeyError,
+} from "wardkey-client";
+import {
+  type ApprovalRequest,
+  approvalStatus,
+  type Hold,
+  newlyAnswered,
+  partsOf,
+  RESUME,
+} from "./approvals.js";
+import { type Delegation, runningTool } from "./nesting.js";
+import { repeatingModel, withResultsInPlace } from "./pause.js";
+
+export interface GuardOptions {
+  /** The conversation's id. A sub-agent takes its caller's. */
+  session?: string;
+  /** Whom the agent acts for. A sub-agent takes its caller's. */
+  endUser?: string;
+  /** A client with an agent's key. Default: the caller's, or else `new Wardkey()`. */
+  client?: Wardkey;
+  /** What the rules read as `authority`. */
+  authority?: JsonObject;
+  /** What the rules read as `context`. */
+  context?: JsonObject;
+  /** The tools that run without a grant, such as a provider's. Their results still set labels. */
+  unguarded?: string[];
+  /** Hears of each fault, such as a server that is down. Default: a process warning. */
+  onError?: (error: Error) => void;
+}
+
+export type Settings = Parameters<typeof generateText<ToolSet>>[0];
+export type ApprovalQuestion = Parameters<Extract<Settings["toolApproval"], CallableFunction>>[0];
+type Step = Parameters<PrepareStepFunction<ToolSet>>[0];
+type Status = { type: Extract<ToolApprovalStatus, string>; reason?: string };
+
+const WAITING = "Waiting for a reviewer.";
+const UNAVAILABLE = "Wardkey could not judge the call, so it did not run.";
+const UNKNOWN_CALL = "Wardkey: this call was not put up for approval, so it did not run.";
+
+export class Turn {
+  readonly #settings: Settings;
+  readonly #options: GuardOptions;
+  readonly #history: ModelMessage[];
+  readonly #caller = runningTool.getStore();
+  /** The caller, if this turn is a sub-agent in its session. */
+  readonly #parent: Delegation | undefined;
+  readonly #client: Wardkey;
+  readonly #sessionId: string;
+  /** By call id: the calls that may try for a grant, and the action that each must claim. */
+  readonly #cleared = new Map<string, { call: ToolCallPart; action: Action }>();
+  /** By call id: the calls that the next step pauses. */
+  readonly #pausing = new Map<string, { call: ToolCallPart; hold: Hold }>();
+  #session: Session | undefined;
+  #hasStarted = false;
+  #instructions: Instructions | undefined;
+  #heldMessage: string | undefined;
+
+  constructor(settings: Settings, options: GuardOptions) {
+    const caller = typeof this.#caller === "object" ? this.#caller : undefined;
+    const sessionId = options.session ?? caller?.session.id;
+    if (!sessionId) {
+      throw new WardkeyError("misconfigured", "Give guard() a `session`: the conversation's id.");
+    }
+    this.#sessionId = sessionId;
+    this.#parent = caller?.session.id === sessionId ? caller : undefined;
+    this.#settings = settings;
+    this.#options = { ...this.#parent?.options, unguarded: [], ...options };
+    this.#client = options.client ?? this.#parent?.session.client ?? new Wardkey();
+    const prompt = settings.messages ?? settings.prompt ?? [];
+    this.#history = typeof prompt === "string" ? [{ role: "user", content: prompt }] : prompt;
+  }
+
+  get mustPause(): boolean {
+    return this.#pausing.size > 0;
+  }
+
+  /** The SDK asks this of each new call, and before the first step of each approved one. */
+  async approve({ toolCall }: ApprovalQuestion, own: Status): Promise<ToolApprovalStatus> {
+    const { toolCallId, toolName, input } = toolCall;
+    const call: ToolCallPart = { type: "tool-call", toolCallId, toolName, input };
+    if (typeof this.#caller === "object") this.#caller.seen.add(toolCallId);
+    const pausing = this.#pausing.get(toolCallId);
+    if (pausing) return this.#pause(pausing.hold);
+    if (own.type === "denied") return own as ToolApprovalStatus;
+    if (this.#options.unguarded?.includes(toolName)) {
+      this.#open().noteUnclaimed(toolName);
+      return own as ToolApprovalStatus;
+    }
+    try {
+      return await (this.#hasStarted ? this.#propose(call, own) : this.#resume(call));
+    } catch (error) {
+      this.#report(error);
+      return { type: "denied", reason: UNAVAILABLE };
+    }
+  }
+
+  /** Runs a tool on the server's grant. Nothing in the history or the approval stands in for that. */
+  async execute(
+    tool: string,
+    input: object,
+    { toolCallId, abortSignal: signal }: ToolExecutionOptions<unknown>,
+    run: (args: object) => unknown,
+  ): Promise<unknown> {
+    const cleared = this.#cleared.get(toolCallId);
+    const session = this.#open();
+    const delegation: Delegation = { session, options: this.#options, seen: new Set() };
+    const { authority, context } = this.#options;
+    const action = cleared?.action.id;
+    const outcome = await session
+      .attempt({ tool, arguments: input, action, authority, context, signal }, (args) =>
+        runningTool.run(delegation, run, args),
+      )
+      .catch((error) => {
+        if (error instanceof WardkeyError) this.#report(error);
+        // A delegating tool may fail for want of its paused sub-agent's answer.
+        if (!delegation.hold) throw error;
+      });
+    if (cleared && delegation.hold) {
+      this.#pauseNext(cleared.call, { ...delegation.hold, delegationId: action });
+    } else if (cleared && outcome?.status === "held") {
+      this.#pauseNext(cleared.call, holdOf(outcome.action));
+    }
+    if (outcome && outcome.status !== "returned") throw outcome.error;
+    return outcome?.result;
+  }
+
+  async prepareStep(step: Step): Promise<PrepareStepResult<ToolSet>> {
+    if (!this.#hasStarted) {
+      this.#hasStarted = true;
+      this.#instructions = step.instructions;
+      await this.#reportDeclines();
+      // The user's words must vouch in later turns too. A failed report is sent again before a call.
+      this.#open()
+        .flush()
+        .catch(() => {});
+    }
+    if (this.mustPause) {
+      const model = repeatingModel([...this.#pausing.values()].map(({ call }) => call));
+      const messages = withResultsInPlace(step.messages);
+      const activeTools = Object.keys(this.#settings.tools ?? {});
+      return { model, messages, activeTools, toolChoice: "auto" };
+    }
+    const session = this.#open();
+    for (const message of step.messages) {
+      for (const tool of resultsIn(message)) {
+        const isUnclaimed = message.role !== "tool" || this.#options.unguarded?.includes(tool);
+        if (isUnclaimed) session.noteUnclaimed(tool);
+      }
+    }
+    if (step.stepNumber === 0 || this.#heldMessage) this.#heldMessage = await session.heldMessage();
+
+    // The SDK carries instructions into later steps, so those without the held calls are kept here.
+    const own = await this.#settings.prepareStep?.({ ...step, instructions: this.#instructions });
+    this.#instructions = own?.instructions ?? own?.system ?? this.#instructions;
+    const instructions = [this.#instructions ?? [], this.#heldMessage ?? []]
+      .flat()
+      .map((content) =>
+        typeof content === "string" ? { role: "system" as const, content } : content,
+      );
+    return { ...own, instructions, messages: withResultsInPlace(own?.messages ?? step.messages) };
+  }
+
+  async #propose(call: ToolCallPart, own: Status, callId = call.toolCallId) {
+    const { authority, context } = this.#options;
+    const proposal = { tool: call.toolName, arguments: call.input as JsonObject, callId };
+    const action = await this.#open().propose({ ...proposal, authority, context });
+    if (action.next === "stop") return { type: "denied", reason: action.message ?? "" } as const;
+    if (own.type === "user-approval") {
+      const reasons = [own.reason, action.ask === "end_user" && action.verdict.reason];
+      const reason = reasons.filter(Boolean).join(" ");
+      return approvalStatus({ ask: "host", reason, actionId: action.id });
+    }
+    if (action.state === "pending") return this.#pause(holdOf(action));
+    this.#cleared.set(call.toolCallId, { call, action });
+    return own as ToolApprovalStatus;
+  }
+
+  /** A history says that this call was approved. The server must know it as this session's call. */
+  async #resume(call: ToolCallPart): Promise<ToolApprovalStatus> {
+    const request = this.#answered().find(
+      ({ toolCall }) => toolCall.toolCallId === call.toolCallId,
+    );
+    if (!request) return { type: "denied", reason: UNKNOWN_CALL };
+    try {
+      const action = await this.#client.get(request.delegationId ?? request.actionId);
+      const isSame =
+        action.session === this.#sessionId &&
+        action.tool === call.toolName &&
+        isDeepStrictEqual(action.arguments, exactCopy(call.input, "arguments"));
+      if (!isSame) return { type: "denied", reason: UNKNOWN_CALL };
+      const session = this.#open(action.run);
+      const held =
+        request.response?.reason === RESUME
+          ? await this.#client.get(request.actionId)
+          : await session.confirm(request.actionId);
+      if (held.state === "pending") {
+        this.#pauseAgain(request, holdOf(held));
+        return { type: "denied", reason: WAITING };
+      }
+      // The delegating call has ended, so starting the sub-agent again takes a grant of its own.
+      const own = { type: "approved" } as const;
+      if (request.delegationId) return await this.#propose(call, own, `after-${held.id}`);
+      this.#cleared.set(call.toolCallId, { call, action });
+      return own;
+    } catch (error) {
+      if (error instanceof UnavailableError) this.#pauseAgain(request, request);
+      throw error;
+    }
+  }
+
+  async #reportDeclines(): Promise<void> {
+    for (const request of this.#answered()) {
+      if (request.response?.approved) continue;
+      try {
+        await this.#open().decline(request.actionId, { reason: request.response?.reason });
+      } catch (error) {
+        // The action could still be approved, so the call must not look settled.
+        if (error instanceof UnavailableError) this.#pauseAgain(request, request);
+        this.#report(error);
+      }
+    }
+  }
+
+  /** The person's new answers. A tool writes a sub-agent's messages, so those hold none. */
+  #answered(): ApprovalRequest[] {
+    return this.#caller ? [] : newlyAnswered(this.#history);
+  }
+
+  #pause(hold: Hold) {
+    if (this.#parent) this.#parent.hold ??= hold;
+    return approvalStatus(hold);
+  }
+
+  #pauseNext(call: ToolCallPart, hold: Hold): void {
+    this.#pausing.set(call.toolCallId, { call, hold });
+  }
+
+  #pauseAgain({ toolCall, rawInput, delegationId }: ApprovalRequest, hold: Hold): void {
+    this.#pauseNext({ ...toolCall, input: rawInput }, { ...hold, delegationId });
+  }
+
+  /** The turn's session. A resumed turn passes its `run`, in which a repeated write runs once. */
+  #open(run?: string | null): Session {
+    if (this.#session) return this.#session;
+    const ids = { run: run ?? randomUUID(), endUser: this.#options.endUser };
+    const session =
+      this.#parent?.session.subagent(this.#client) ?? this.#client.session(this.#sessionId, ids);
+    // Only the last message is surely the user's: an earlier one may be a model's summary.
+    const last = this.#history.at(-1);
+    if (this.#caller && !this.#parent) {
+      session.noteUntrusted("A prompt from a tool outside this session.");
+    } else if (last?.role === "user") {
+      session.noteUser(partsOf(last).flatMap((part) => (part.type === "text" ? part.text : [])));
+    }
+    session.noteHistory(this.#history.flatMap(resultsIn));
+    this.#session = session;
+    return session;
+  }
+
+  #report(error: unknown): void {
+    (this.#options.onError ?? process.emitWarning)(error as Error);
+  }
+}
+
+function holdOf({ id: actionId, ask, verdict }: Action): Hold {
+  if (ask === "end_user") return { ask, reason: verdict.reason ?? "", actionId };
+  return { ask: "reviewer", reason: WAITING, actionId };
+}
+
+/** The tools whose output a message holds. */
+function resultsIn(message: ModelMessage): string[] {
+  return partsOf(message).flatMap((part) =>
+    part.type === "tool-result" && part.output.type !== "execution-denied" ? part.toolName : [],
+  );
+}
