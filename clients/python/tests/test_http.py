@@ -7,7 +7,7 @@ import traceback
 import pytest
 
 from relay import Relay
-from wardkey_pydantic_ai import Client, Guard, RequestError, ServerUnavailableError
+from wardkey_client import Client, RequestError, ServerUnavailableError, guard
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ def test_a_missing_key_is_named(monkeypatch):
     monkeypatch.delenv("WARDKEY_KEY")
 
     with pytest.raises(ValueError, match=r"WARDKEY_KEY.*wardkey key create NAME --role agent"):
-        Guard()
+        Client()
 
 
 def test_the_address_defaults_to_the_servers_own_default(monkeypatch):
@@ -64,7 +64,7 @@ def test_a_malformed_key_is_refused_without_being_quoted():
 @pytest.mark.parametrize("seconds", [-1, float("inf"), float("nan")])
 def test_waits_are_finite(seconds):
     with pytest.raises(ValueError, match="`wait`"):
-        Guard(wait=seconds)
+        guard(wait=seconds)
     with pytest.raises(ValueError, match="`timeout`"):
         Client(timeout=seconds)
 
@@ -85,7 +85,7 @@ async def test_a_proxy_in_the_environment_is_not_used(server, monkeypatch):
         for variable in ("no_proxy", "NO_PROXY"):
             monkeypatch.delenv(variable, raising=False)
 
-        assert (await Client().declare("store", {}, session=server.agent)).state == "allowed"
+        assert (await Client().declare("refund", {"amount": 15}, session=server.agent)).state == "allowed"
         assert proxy.requests == []
 
 
@@ -125,17 +125,15 @@ async def test_the_key_appears_in_no_error(server, relay, status):
     relay.fault = lambda request: (
         request.answer(status, echo) if status else request.wfile.write(echo + b"\r\n\r\n")
     )
-    guard = Guard()
+    client = Client()
 
     with pytest.raises((RequestError, ServerUnavailableError)) as failed:
-        await Client().action("a")
+        await client.action("a")
 
     assert failed.value.__context__ is None
-    assert server.agent_key not in f"{failed.value!r} {guard!r} {vars(guard)} {guard.tool(len_of)!r}"
-
-
-def len_of(text: str) -> int:
-    return len(text)
+    assert (
+        server.agent_key not in f"{failed.value!r} {client!r} {vars(client)} {vars(client.session('chat'))}"
+    )
 
 
 async def test_an_id_cannot_leave_its_place_in_the_path(relay):
@@ -144,12 +142,12 @@ async def test_an_id_cannot_leave_its_place_in_the_path(relay):
     with pytest.raises(ValueError, match="not an action id"):
         await Client().action("..")
 
-    assert [request.path for request in relay.requests] == ["/v1/actions/..%2Fkeys%3Fx%3D%23?wait=0"]
+    assert [request.path for request in relay.requests] == ["/v1/actions/%2E%2E%2Fkeys%3Fx%3D%23?wait=0"]
 
 
 def test_one_client_serves_several_event_loops(server):
     client = Client()
 
-    action = asyncio.run(client.declare("store", {}, session=server.agent))
+    action = asyncio.run(client.declare("refund", {"amount": 15}, session=server.agent))
 
     assert asyncio.run(client.action(action.id)).state == "allowed"

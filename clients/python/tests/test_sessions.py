@@ -1,0 +1,72 @@
+"""What a session tells the server, and what it learns from it."""
+
+import asyncio
+
+import pytest
+
+from wardkey_client import Client, Held, Returned
+
+
+async def test_each_of_the_users_messages_is_reported_once(relay):
+    session = Client().session("chat", run="turn")
+    session.note_user("first")
+    assert relay.requests == []
+
+    await asyncio.gather(*(session.attempt("refund", {"amount": amount}, len) for amount in (1, 2, 3)))
+    session.note_user("first", "second")
+    await session.attempt("refund", {"amount": 4}, len)
+
+    assert [body["texts"] for body in relay.bodies("/inputs")] == [["first"], ["second"]]
+
+
+async def test_labels_cross_to_a_subagent_with_another_key_and_words_do_not(server):
+    parent = Client().session("chat", run="turn")
+    parent.note_user("Answer ada@example.com")
+    helper = parent.subagent(Client(key=server.key_of(f"{server.agent}-helper")))
+
+    assert isinstance(await helper.attempt("send", {"to": "ada@example.com"}, len), Held)
+    assert isinstance(await parent.attempt("send", {"to": "eve@evil.example"}, len), Held)
+    assert isinstance(await parent.attempt("send", {"to": "ada@example.com"}, len), Returned)
+
+
+async def test_one_session_cannot_answer_for_another(server):
+    held = await Client().session("ada").attempt("refund", {"amount": 50}, len)
+
+    await Client().session("eve").confirm(held.action.id)
+    await Client().session("eve").decline(held.action.id)
+
+    assert server.states() == ["pending"]
+
+
+async def test_a_proposal_finds_an_approved_call_and_does_not_claim_it(server):
+    session = Client().session("chat", run="turn", context={"thread": 7})
+    held = await session.attempt("refund", {"amount": 80}, len, call_id="c1")
+    server.review_pending("approve")
+
+    found = await session.propose("refund", {"amount": 80}, call_id="c1")
+    action = await Client().action(found.id)
+
+    assert (found.id, action.state) == (held.action.id, "allowed")
+    assert (action.session, action.run, action.call_id, action.context) == (
+        "chat",
+        "turn",
+        "c1",
+        {"thread": 7},
+    )
+
+
+async def test_an_errors_message_is_recorded_on_request(server):
+    def tool(_):
+        raise KeyError("order")
+
+    with pytest.raises(KeyError):
+        await Client(record_error_messages=True).session("chat").attempt("refund", {"amount": 15}, tool)
+
+    assert server.actions()[0]["result"] == {"error": "KeyError", "message": "'order'"}
+
+
+async def test_a_server_that_is_down_has_no_word_on_held_calls(relay):
+    relay.always(503)
+
+    assert await Client().session("chat").held_message() is None
+    assert len(relay.requests) == 1
