@@ -1,32 +1,27 @@
-"""Asks through Pydantic AI for a refund, for the same one again, and for one that is too large."""
+"""Asks through the client for a refund, for the same one again, and for one that is too large."""
 
 from importlib.resources import files
 from pathlib import Path
 
-from pydantic_ai import Agent, ModelMessage, ModelResponse, TextPart, ToolCallPart, ToolReturnPart
-from pydantic_ai.models.function import AgentInfo, FunctionModel
-
-from wardkey_pydantic_ai import Guard
+from wardkey_client import DeniedError, SyncClient, guard
 
 
+@guard
 def refund(order: str, amount: int) -> str:
     with Path("payments.txt").open("a") as payments:
         print(order, amount, file=payments)
     return "paid"
 
 
-def ask(order: str, amount: int) -> str:
-    def scripted(messages: list[ModelMessage], _: AgentInfo) -> ModelResponse:
-        last = messages[-1].parts[-1]
-        if isinstance(last, ToolReturnPart):
-            return ModelResponse([TextPart(str(last.content))])
-        return ModelResponse([ToolCallPart("refund", {"order": order, "amount": amount})])
-
-    agent = Agent(FunctionModel(scripted), tools=[refund], capabilities=[Guard(tell_model=True)])
-    return agent.run_sync(f"Refund {amount} for {order}.").output
+def ask(chat: str, order: str, amount: int) -> str:
+    try:
+        with SyncClient().session(chat):
+            return refund(order, amount)
+    except DeniedError:
+        return "denied"
 
 
-assert files("wardkey_pydantic_ai").joinpath("py.typed").is_file()
-assert ask("A-1", 15) == "paid"
-assert "denied" in ask("A-1", 15)
-assert "denied" in ask("A-2", 500)
+assert files("wardkey_client").joinpath("py.typed").is_file()
+assert ask("chat-1", "A-1", 15) == "paid"
+assert ask("chat-2", "A-1", 15) == "denied"
+assert ask("chat-3", "A-2", 500) == "denied"
