@@ -103,6 +103,35 @@ scenario_types() {
   tsc --noEmit --strict --skipLibCheck --target es2023 --module nodenext --types node snippets.ts
 }
 
+# A server that sends notices, with the conformance suite's policy: the amount says who is asked.
+noticing() {
+  # notices.toml <- adapters.md: [notices.
+  cat "$ROOT/tests/conformance/wardkey.toml" notices.toml >wardkey.toml
+  export NOTICE_SECRET=whsec_$(openssl rand -base64 32)
+  wardkey serve && as_admin
+  export REVIEWER_KEY=$(wardkey key create desk --role reviewer)
+  # <- adapters.md: key create
+}
+
+scenario_python_client() {
+  noticing
+  python snippets_clients.py
+}
+
+scenario_typescript_client() {
+  noticing
+  ln -s "$ROOT/node_modules" . && cp "$ROOT/tests/docs/package.json" .
+  tsc --noEmit --strict --skipLibCheck --target es2023 --module nodenext --types node snippets_clients.ts
+  node snippets_clients.ts
+}
+
+scenario_vercel_ai() {
+  configure && noticing
+  ln -s "$ROOT/node_modules" . && cp "$ROOT/tests/docs/package.json" .
+  tsc --noEmit --strict --skipLibCheck --target es2023 --module nodenext --types node snippets_vercel_ai.ts
+  node snippets_vercel_ai.ts
+}
+
 scenario_demos() {
   # <- README.md: -- demo
   # <- CONTRIBUTING.md: cargo build

@@ -11,8 +11,8 @@ import {
 import { WardkeyError } from "wardkey-client";
 import { type ApprovalQuestion, type GuardOptions, type Settings, Turn } from "./turn.js";
 
-// biome-ignore lint/suspicious/noExplicitAny: only `any` matches an agent with whatever tools.
-type AnyAgent = ToolLoopAgent<any, any, any, any>;
+/** A `ToolLoopAgent`. No instance of that generic type matches the agents of all tools. */
+type AnyAgent = { readonly version: "agent-v1"; readonly settings: object };
 
 /** A copy of `generateText`, `streamText` or an agent, whose tools run only when Wardkey grants it. */
 export function guard<T extends typeof generateText | typeof streamText | AnyAgent>(
@@ -27,14 +27,14 @@ export function guard<T extends typeof generateText | typeof streamText | AnyAge
     const message = "guard() takes generateText, streamText or a ToolLoopAgent, but no subclass.";
     throw new WardkeyError("misconfigured", message);
   }
-  const { settings } = target;
-  return new ToolLoopAgent({
+  const { settings } = target as ToolLoopAgent;
+  return new ToolLoopAgent<never>({
     ...settings,
     async prepareCall(call) {
       const prepared: object = (await settings.prepareCall?.(call)) ?? call;
       return guardSettings(prepared as Settings, options) as never;
     },
-  }) as T;
+  }) as AnyAgent as T;
 }
 
 function guardSettings(settings: Settings, options: GuardOptions): Settings {

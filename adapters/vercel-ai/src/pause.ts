@@ -4,7 +4,6 @@ import type { LanguageModel, ModelMessage, ToolCallPart, ToolResultPart } from "
 import { approvalRequests, partsOf } from "./approvals.js";
 
 const NOT_RUN = { type: "text", value: "This call is waiting, and has not run." } as const;
-const UPDATED = "(From the application: the result of a tool call above has been updated.)";
 
 /** A stand-in for one step. It asks no provider, and repeats calls so that they pause again. */
 export function repeatingModel(calls: ToolCallPart[]): LanguageModel {
@@ -41,40 +40,44 @@ export function repeatingModel(calls: ToolCallPart[]): LanguageModel {
 /** The messages for a model: each call that was paused comes once, followed by its latest result. */
 export function withResultsInPlace(messages: ModelMessage[]): ModelMessage[] {
   const paused = new Set(approvalRequests(messages).map(({ toolCall }) => toolCall.toolCallId));
-  const results = new Map<string, { result: ToolResultPart; call: ModelMessage }>();
+  const results = new Map<string, ToolResultPart>();
   const arranged: ModelMessage[] = [];
   for (const message of messages) {
     const kept = [];
     const placed: ToolResultPart[] = [];
-    let isLate = false;
+    const late: string[] = [];
     for (const part of partsOf(message)) {
-      const earlier = "toolCallId" in part ? results.get(part.toolCallId) : undefined;
-      if (earlier && part.type === "tool-call" && part.providerOptions?.wardkey?.repeated) {
-        earlier.result.output = NOT_RUN;
-      } else if (earlier && part.type === "tool-result") {
-        Object.assign(earlier.result, part);
+      const result = "toolCallId" in part ? results.get(part.toolCallId) : undefined;
+      if (result && part.type === "tool-result") {
+        Object.assign(result, part);
         const spoken = arranged.findLast(({ role }) => role !== "tool");
-        isLate ||= spoken?.content !== earlier.call.content;
+        if (!spoken || !hasCall(spoken, part.toolCallId)) late.push(part.toolCallId);
+      } else if (result && part.type === "tool-call" && part.providerOptions?.wardkey?.repeated) {
+        result.output = NOT_RUN;
       } else {
         kept.push(part);
+        if (part.type !== "tool-call" || !paused.has(part.toolCallId)) continue;
+        const { toolCallId, toolName } = part;
+        const waiting = { type: "tool-result", toolCallId, toolName, output: NOT_RUN } as const;
+        results.set(toolCallId, waiting);
+        placed.push(waiting);
       }
     }
-    const isWhole = kept.length === partsOf(message).length;
-    const rest = isWhole ? message : ({ ...message, content: kept } as ModelMessage);
-    if (!isWhole && kept.every(({ type }) => type === "tool-approval-request")) {
-      if (isLate) arranged.push({ role: "user", content: UPDATED });
-      continue;
+    if (kept.length === partsOf(message).length) {
+      arranged.push(message);
+    } else if (kept.some(({ type }) => type !== "tool-approval-request")) {
+      arranged.push({ ...message, content: kept } as ModelMessage);
     }
-    for (const part of kept) {
-      if (part.type !== "tool-call" || !paused.has(part.toolCallId)) continue;
-      const { toolCallId, toolName } = part;
-      const result: ToolResultPart = { type: "tool-result", toolCallId, toolName, output: NOT_RUN };
-      results.set(toolCallId, { result, call: rest });
-      placed.push(result);
-    }
-    arranged.push(rest);
     if (placed.length > 0) arranged.push({ role: "tool", content: placed });
-    if (isLate) arranged.push({ role: "user", content: UPDATED });
+    // A provider continues its own last message, so the model must be given a turn.
+    if (late.length > 0) {
+      const content = `(From the application: tool call ${late.join(", ")} has a new result above.)`;
+      arranged.push({ role: "user", content });
+    }
   }
   return arranged;
+}
+
+function hasCall(message: ModelMessage, id: string): boolean {
+  return partsOf(message).some((part) => part.type === "tool-call" && part.toolCallId === id);
 }

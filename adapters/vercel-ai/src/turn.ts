@@ -1,16 +1,17 @@
 // One call of `generateText`, `streamText` or an agent: what its model reads, and each tool call.
 import { randomUUID } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
-import type {
-  generateText,
-  Instructions,
-  ModelMessage,
-  PrepareStepFunction,
-  PrepareStepResult,
-  ToolApprovalStatus,
-  ToolCallPart,
-  ToolExecutionOptions,
-  ToolSet,
+import {
+  asSchema,
+  type generateText,
+  type Instructions,
+  type ModelMessage,
+  type PrepareStepFunction,
+  type PrepareStepResult,
+  type ToolApprovalStatus,
+  type ToolCallPart,
+  type ToolExecutionOptions,
+  type ToolSet,
 } from "ai";
 import {
   type Action,
@@ -134,11 +135,13 @@ export class Turn {
       .catch((error) => {
         if (error instanceof WardkeyError) this.#report(error);
         // A delegating tool may fail for want of its paused sub-agent's answer.
-        if (!delegation.hold) throw error;
+        if (!cleared || !delegation.hold) throw error;
       });
     if (cleared && delegation.hold) {
       this.#pauseNext(cleared.call, { ...delegation.hold, delegationId: action });
-    } else if (cleared && outcome?.status === "held") {
+      throw new WardkeyError("pending", "Wardkey: a sub-agent's call is held, and has not run.");
+    }
+    if (cleared && outcome?.status === "held") {
       this.#pauseNext(cleared.call, holdOf(outcome.action));
     }
     if (outcome && outcome.status !== "returned") throw outcome.error;
@@ -185,6 +188,11 @@ export class Turn {
     const { authority, context } = this.#options;
     const proposal = { tool: call.toolName, arguments: call.input as JsonObject, callId };
     const action = await this.#open().propose({ ...proposal, authority, context });
+    if (action.verdict.cause === "undeclared_tool") {
+      const { description, inputSchema: schema } = this.#settings.tools?.[call.toolName] ?? {};
+      const definition = () => ({ description, inputSchema: asSchema(schema).jsonSchema });
+      void this.#client.defineOnce(call.toolName, definition);
+    }
     if (action.next === "stop") return { type: "denied", reason: action.message ?? "" } as const;
     if (own.type === "user-approval") {
       const reasons = [own.reason, action.ask === "end_user" && action.verdict.reason];
