@@ -5,6 +5,7 @@ import os
 import select
 import subprocess
 import tempfile
+from contextlib import contextmanager
 
 import pytest
 
@@ -134,6 +135,14 @@ class Chat:
             json={"decision": decision, "digest": action["digest"], **fields},
             headers={"Authorization": f"Bearer {self.server.reviewer_key}"},
         ).raise_for_status()
+
+    @contextmanager
+    def server_down(self):
+        self.server.kill()
+        try:
+            yield
+        finally:
+            self.server.start()
 
     def paid(self):
         """The real runs of `refund` for this conversation's orders, as pairs of an order and an amount."""

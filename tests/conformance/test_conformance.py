@@ -49,6 +49,26 @@ def test_approved_after_a_restart(chat):
     assert f"Refunded {ASKS_REVIEWER}" in chat.last_read("tool")
 
 
+def test_approved_beside_a_call_that_needed_no_review(chat):
+    calls = chat.refund(ALLOWED, chat.other_order)["calls"] + chat.refund(ASKS_REVIEWER)["calls"]
+    chat.model_will({"calls": calls}, "Done.")
+    action = chat.held_action(chat.say(f"Refund order {chat.other_order} and order {chat.order}."))
+    chat.review(action, "approve")
+    assert chat.resume(action) == DONE
+    assert sorted(chat.paid()) == [(chat.order, ASKS_REVIEWER), (chat.other_order, ALLOWED)]
+    assert chat.states() == ["returned", "returned"]
+
+
+def test_approved_within_a_sub_agent_and_resumed_by_another_process(chat, hosts):
+    chat.model_will(chat.delegate("Refund it."), chat.refund(ASKS_REVIEWER))
+    action = chat.held_action(chat.say(f"Refund order {chat.order}."))
+    chat.review(action, "approve")
+    # A framework that cannot pause a sub-agent starts it over. In the others, this call is a repeat.
+    chat.model_will(chat.refund(ASKS_REVIEWER), "I did.", "Done.")
+    assert hosts[1].ask("resume", action["id"]) == DONE
+    assert (chat.paid(), chat.states()) == ([(chat.order, ASKS_REVIEWER)], ["returned"])
+
+
 def test_rejected(chat):
     action = chat.hold(ASKS_REVIEWER)
     chat.review(action, "reject")
@@ -192,11 +212,18 @@ def test_any_update_while_a_call_waits(chat):
 
 def test_wardkey_down_answers_a_question_and_runs_no_tool(chat):
     chat.model_will("At nine.", chat.refund(ALLOWED), "I cannot do that now.")
-    chat.server.kill()
-    try:
+    with chat.server_down():
         assert chat.say("When do you open?") == {"text": "At nine."}
         chat.say(f"Refund order {chat.order}.")
-    finally:
-        chat.server.start()
     assert len(chat.requests()) >= 2, "The model never asked for the refund."
     assert (chat.paid(), chat.states()) == ([], [])
+
+
+def test_wardkey_down_at_a_resume_keeps_the_run_resumable(chat):
+    action = chat.hold(ASKS_END_USER)
+    chat.model_will("Done.")
+    with chat.server_down():
+        assert "text" not in chat.answer(True)
+    assert chat.paid() == []
+    assert chat.answer(True) == DONE
+    assert (chat.paid(), chat.refunds()[0]["id"]) == ([(chat.order, ASKS_END_USER)], action["id"])
