@@ -53,6 +53,7 @@ export interface GuardOptions {
 export type Settings = Parameters<typeof generateText<ToolSet>>[0];
 export type ApprovalQuestion = Parameters<Extract<Settings["toolApproval"], CallableFunction>>[0];
 type Step = Parameters<PrepareStepFunction<ToolSet>>[0];
+type Pause = { call: ToolCallPart; hold: Hold };
 type Status = { type: Extract<ToolApprovalStatus, string>; reason?: string };
 
 const WAITING = "Waiting for a reviewer.";
@@ -70,8 +71,10 @@ export class Turn {
   readonly #sessionId: string;
   /** By call id: the calls that may try for a grant, and the action that each must claim. */
   readonly #cleared = new Map<string, { call: ToolCallPart; action: Action }>();
-  /** By call id: the calls that the next step pauses. */
-  readonly #pausing = new Map<string, { call: ToolCallPart; hold: Hold }>();
+  /** The calls that the next step pauses. */
+  readonly #toPause: Pause[] = [];
+  /** The calls that the current step pauses. */
+  #pausing: Pause[] = [];
   #session: Session | undefined;
   #hasStarted = false;
   #instructions: Instructions | undefined;
@@ -93,7 +96,7 @@ export class Turn {
   }
 
   get mustPause(): boolean {
-    return this.#pausing.size > 0;
+    return this.#toPause.length > 0;
   }
 
   /** The SDK asks this of each new call, and before the first step of each approved one. */
@@ -101,7 +104,7 @@ export class Turn {
     const { toolCallId, toolName, input } = toolCall;
     const call: ToolCallPart = { type: "tool-call", toolCallId, toolName, input };
     if (typeof this.#caller === "object") this.#caller.seen.add(toolCallId);
-    const pausing = this.#pausing.get(toolCallId);
+    const pausing = this.#pausing.find(({ call }) => call.toolCallId === toolCallId);
     if (pausing) return this.#pause(pausing.hold);
     if (own.type === "denied") return own as ToolApprovalStatus;
     if (this.#options.unguarded?.includes(toolName)) {
@@ -138,11 +141,14 @@ export class Turn {
         if (!cleared || !delegation.hold) throw error;
       });
     if (cleared && delegation.hold) {
-      this.#pauseNext(cleared.call, { ...delegation.hold, delegationId: action });
+      this.#toPause.push({
+        call: cleared.call,
+        hold: { ...delegation.hold, delegationId: action },
+      });
       throw new WardkeyError("pending", "Wardkey: a sub-agent's call is held, and has not run.");
     }
     if (cleared && outcome?.status === "held") {
-      this.#pauseNext(cleared.call, holdOf(outcome.action));
+      this.#toPause.push({ call: cleared.call, hold: holdOf(outcome.action) });
     }
     if (outcome && outcome.status !== "returned") throw outcome.error;
     return outcome?.result;
@@ -158,8 +164,9 @@ export class Turn {
         .flush()
         .catch(() => {});
     }
-    if (this.mustPause) {
-      const model = repeatingModel([...this.#pausing.values()].map(({ call }) => call));
+    this.#pausing = this.#toPause.splice(0);
+    if (this.#pausing.length > 0) {
+      const model = repeatingModel(this.#pausing.map(({ call }) => call));
       const messages = withResultsInPlace(step.messages);
       const activeTools = Object.keys(this.#settings.tools ?? {});
       return { model, messages, activeTools, toolChoice: "auto" };
@@ -260,12 +267,8 @@ export class Turn {
     return approvalStatus(hold);
   }
 
-  #pauseNext(call: ToolCallPart, hold: Hold): void {
-    this.#pausing.set(call.toolCallId, { call, hold });
-  }
-
   #pauseAgain({ toolCall, rawInput, delegationId }: ApprovalRequest, hold: Hold): void {
-    this.#pauseNext({ ...toolCall, input: rawInput }, { ...hold, delegationId });
+    this.#toPause.push({ call: { ...toolCall, input: rawInput }, hold: { ...hold, delegationId } });
   }
 
   /** The turn's session. A resumed turn passes its `run`, in which a repeated write runs once. */

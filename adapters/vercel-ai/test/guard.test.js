@@ -219,6 +219,13 @@ test("with the server down, a yes or a no leaves the call paused", async () => {
   assert.deepEqual(chat.paid, [ASKS_END_USER]);
 });
 
+test("a call that cannot pause again, since its tool is gone, goes to the model", async () => {
+  const chat = newChat(refund(ASKS_REVIEWER), "I cannot refund.");
+  const held = await chat.hold();
+  delete chat.tools.refund;
+  assert.equal((await chat.resume(held)).text, "I cannot refund.");
+});
+
 test("the application's own approval still counts, and a reviewer's does not replace it", async () => {
   const denied = newChat(refund(ALLOWED), "No.");
   await denied.send(user("Refund order A-1."), { toolApproval: { refund: () => "denied" } });
