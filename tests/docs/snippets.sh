@@ -132,6 +132,13 @@ scenario_vercel_ai() {
   node snippets_vercel_ai.ts
 }
 
+scenario_python_frameworks() {
+  configure && cp "$ROOT/tests/conformance/wardkey.toml" .
+  wardkey serve && as_admin
+  export REVIEWER_KEY=$(wardkey key create desk --role reviewer)
+  WARDKEY_KEY=$(wardkey key create support --role agent) python snippets_python_frameworks.py
+}
+
 scenario_demos() {
   # <- README.md: -- demo
   # <- CONTRIBUTING.md: cargo build

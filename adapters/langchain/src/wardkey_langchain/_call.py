@@ -1,0 +1,114 @@
+"""Takes one tool call through the gate."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from langchain.agents.middleware import ToolCallRequest
+from langchain_core.messages import ToolMessage
+from langchain_core.utils.function_calling import convert_to_openai_function
+from langgraph.types import Command
+
+from wardkey_client import Action, Held, OverBudgetError, Refused, Session, WardkeyError
+
+from ._interrupts import pause, report_answers
+from ._messages import messages_of
+from ._watch import granted
+
+MAX_ENTRIES = 100
+MAX_WAIT_SECONDS = 60
+"""How long a call waits for the result of the same call in another process."""
+
+
+class ToolReportedError(Exception):
+    """The framework has turned a tool's exception into this message. The action still counts as failed."""
+
+    def __init__(self, message: ToolMessage) -> None:
+        super().__init__(str(message.text))
+        self.message = message
+
+
+async def guarded_call(
+    session: Session, request: ToolCallRequest, handler: Callable[..., Any], *, is_async: bool
+) -> Any:
+    call = request.tool_call
+
+    def reply(content: Any, status: str) -> ToolMessage:
+        return ToolMessage(content, name=call["name"], tool_call_id=call["id"], status=status)
+
+    def execute(arguments: dict[str, Any]) -> Any:
+        with granted(request, arguments) as exact_request:
+            return _raise_if_failed(handler(exact_request))
+
+    async def execute_async(arguments: dict[str, Any]) -> Any:
+        with granted(request, arguments) as exact_request:
+            return _raise_if_failed(await handler(exact_request))
+
+    if request.tool is None:
+        return reply(f"There is no tool named `{call['name']}`.", "error")
+    call_id, action = await _current_action(session, request)
+    await report_answers(session, call, action)
+    definition = None
+    if action.verdict.cause == "undeclared_tool":
+        schema = convert_to_openai_function(request.tool).get("parameters")
+        definition = {"description": request.tool.description, "inputSchema": schema}
+    try:
+        outcome = await session.attempt(
+            call["name"],
+            call["args"],
+            execute_async if is_async else execute,
+            call_id=call_id,
+            wait=MAX_WAIT_SECONDS,
+            on_pending=lambda held: pause(call, held),
+            definition=definition,
+            record=lambda result: _content(result, call["id"]),
+        )
+    except ToolReportedError as error:
+        return error.message
+    finally:
+        # A sub-agent with another key has labels of its own, which the next process would not find.
+        if len(session.readings.clients()) > 1:
+            await session.flush()
+    if isinstance(outcome, Held):
+        pause(call, outcome.action)
+    if isinstance(outcome, Refused):
+        if isinstance(outcome.error, OverBudgetError):
+            raise outcome.error
+        return reply(outcome.message, "error")
+    if not outcome.is_recorded:
+        return outcome.result
+    # Another client may have recorded the result, as any JSON.
+    is_content = isinstance(outcome.result, str | list)
+    return reply(outcome.result if is_content else json.dumps(outcome.result), "success")
+
+
+async def _current_action(session: Session, request: ToolCallRequest) -> tuple[str, Action]:
+    """Finds the call's action, without claiming it, and the call id by which the server knows it.
+
+    LangGraph enters a tool again after an error or an interrupt inside it. Each entry is a new proposal, so a
+    read runs again, and a write is held as a retry.
+    """
+    call = request.tool_call
+    for entry in range(MAX_ENTRIES):
+        call_id = f"{call['id']}#{entry}" if entry else str(call["id"])
+        action = await session.propose(call["name"], call["args"], call_id=call_id)
+        if action.state != "failed" and (action.state, action.effect) != ("reconciled", "none"):
+            return call_id, action
+    raise WardkeyError(
+        f"`{call['name']}` has failed or paused {MAX_ENTRIES} times. Start a new turn.", action
+    )
+
+
+def _raise_if_failed(result: Any) -> Any:
+    if isinstance(result, ToolMessage) and result.status == "error":
+        raise ToolReportedError(result)
+    return result
+
+
+def _content(result: Any, call_id: str | None) -> Any:
+    """What the model reads of a tool's messages or commands."""
+    for part in result if isinstance(result, list) else [result]:
+        for message in messages_of(part.update) if isinstance(part, Command) else [part]:
+            if isinstance(message, ToolMessage) and message.tool_call_id == call_id:
+                return message.content
+    return ""

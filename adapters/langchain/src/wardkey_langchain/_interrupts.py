@@ -1,0 +1,91 @@
+"""Pauses a graph on a held call, reads the host's answers, and finds the pause again."""
+
+import threading
+from contextvars import ContextVar
+from typing import Any, Literal, NoReturn, NotRequired
+
+from langchain_core.messages import ToolCall
+from langchain_core.runnables import RunnableConfig
+from langgraph.errors import GraphInterrupt
+from langgraph.pregel import Pregel
+from langgraph.types import Interrupt, StateSnapshot, interrupt
+from typing_extensions import TypedDict
+
+from wardkey_client import Action, Session
+
+Paused = tuple[Interrupt, RunnableConfig]
+
+
+class Answer(TypedDict):
+    """What resumes a held call. `check` gives no answer, and only asks the server again."""
+
+    type: Literal["approve", "reject", "check"]
+    action: str
+    remember: NotRequired[Literal["session"]]
+
+
+# The calls of one `ToolNode` share one list of answers, which LangGraph hands out to whoever asks first.
+node_answers: ContextVar[list[Answer] | None] = ContextVar("wardkey_answers", default=None)
+_reading_answers = threading.Lock()
+
+
+def pause(call: ToolCall, action: Action) -> NoReturn:
+    raise _read_answers(call, action, [])
+
+
+async def report_answers(session: Session, call: ToolCall, action: Action) -> None:
+    """Tells the server of the host's answers. This comes before the claim, so that a no beats an approval."""
+    if action.verdict.decision != "review" and action.state != "pending" and action.review is None:
+        return
+    shared = node_answers.get()
+    answers = [] if shared is None else shared
+    _read_answers(call, action, answers)
+    own = [answer for answer in answers if answer["action"] == action.id]
+    if any(answer["type"] == "reject" for answer in own):
+        await session.decline(action.id)
+    elif approvals := [answer for answer in own if answer["type"] == "approve"]:
+        await session.confirm(action.id, remember=approvals[-1].get("remember"))
+
+
+def _read_answers(call: ToolCall, action: Action, answers: list[Answer]) -> GraphInterrupt:
+    """Adds every answer that this task was resumed with, and returns the interrupt that would ask again."""
+    question = {
+        "type": "wardkey",
+        "action": action.id,
+        "tool_call_id": call["id"],
+        "name": call["name"],
+        "args": call["args"],
+        "description": action.verdict.reason,
+        "ask": action.ask,
+        "can_remember": action.can_remember,
+    }
+    with _reading_answers:
+        try:
+            while True:
+                answers.append(interrupt(question, response_schema=Answer))
+        except GraphInterrupt as unanswered:
+            return unanswered
+
+
+def find_interrupt(graph: Pregel[Any, Any, Any, Any], action: Action) -> Paused | None:
+    """The interrupt that waits for an action, and the config that resumes it. None once it is over."""
+    for snapshot in graph.get_state_history({"configurable": {"thread_id": action.session}}):
+        if found := _interrupt_in(snapshot, action):
+            return found
+    return None
+
+
+async def afind_interrupt(graph: Pregel[Any, Any, Any, Any], action: Action) -> Paused | None:
+    """Like `find_interrupt`, for an async checkpointer."""
+    async for snapshot in graph.aget_state_history({"configurable": {"thread_id": action.session}}):
+        if found := _interrupt_in(snapshot, action):
+            return found
+    return None
+
+
+def _interrupt_in(snapshot: StateSnapshot, action: Action) -> Paused | None:
+    for task in snapshot.tasks:
+        for each in task.interrupts:
+            if task.result is None and isinstance(each.value, dict) and each.value.get("action") == action.id:
+                return each, snapshot.config
+    return None
