@@ -36,6 +36,7 @@ NOT_RUN = {
     ("recovery.md", "postgres://"): "needs PostgreSQL; tests/cluster migrates to it",
     ("install.md", "cargo install"): "compiles; scripts/install-check does it",
     ("install.md", "pip wheel"): "compiles; scripts/install-check does it",
+    ("install.md", "pip install PATH"): "needs a registry; scripts/install-check installs the wheels",
     ("install.md", "docker "): "needs a container engine",
     ("install.md", "npm pack"): "needs a registry; scripts/install-check installs the tarball",
     ("mastra.md", "npm pack"): "needs a registry; scripts/install-check installs the tarball",
