@@ -9,12 +9,12 @@ from decimal import Decimal
 from pathlib import Path
 
 from pydantic_ai import Agent, DeferredToolRequests, ModelMessage, ModelResponse, TextPart, ToolCallPart
-from pydantic_ai.conversation import ConversationTypeAdapter
 from pydantic_ai.models.function import AgentInfo, FunctionModel
 
 from wardkey_pydantic_ai import Guard, resume
 
 SAVED = Path("conversation.json")
+HELD = Path("held-action.txt")
 ORDERS: dict[str, dict[str, str | int]] = {"A-1001": {"item": "kettle", "paid_usd": 80}}
 
 
@@ -60,7 +60,9 @@ def main() -> None:
         sys.exit(__doc__)
 
     if isinstance(result.output, DeferredToolRequests):
-        SAVED.write_bytes(ConversationTypeAdapter.dump_json(result.conversation))
+        SAVED.write_bytes(result.all_messages_json())
+        [held, *_] = (entry["wardkey"] for entry in result.output.metadata.values())
+        HELD.write_text(held["id"])
         print("Agent: suspended until a reviewer decides.")
     else:
         print(f"Agent: {result.output}")

@@ -17,7 +17,6 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import httpx2
-from pydantic_ai.conversation import ConversationTypeAdapter
 
 from wardkey_pydantic_ai import Client
 
@@ -122,11 +121,10 @@ def run_agent(command: str, url: str, key: str) -> None:
 
 
 def held_action() -> str:
-    saved = Path("conversation.json")
-    conversation = ConversationTypeAdapter.validate_json(saved.read_bytes()) if saved.exists() else None
-    if conversation is None or (requests := conversation.deferred_tool_requests) is None:
+    held = Path("held-action.txt")
+    if not held.exists():
         sys.exit("The model asked for no refund that needs a reviewer. Run the demo again.")
-    return str(next(iter(requests.metadata.values()))["wardkey"]["id"])
+    return held.read_text()
 
 
 async def complete_evidence(observer: Client, action_id: str) -> bytes:

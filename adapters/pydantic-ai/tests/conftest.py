@@ -10,7 +10,8 @@ from relay import Relay
 from script import Shop
 from server import Server
 from stage import Stage, staged_server
-from wardkey_pydantic_ai import Gateway, _http
+from wardkey_client import _http
+from wardkey_pydantic_ai import Gateway
 
 os.environ["PYDANTIC_AI_NO_BANNER"] = "1"
 os.environ["PYDANTIC_AI_NO_VERSION_CHECK"] = "1"

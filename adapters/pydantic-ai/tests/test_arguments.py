@@ -56,7 +56,7 @@ async def test_arguments_are_validated_and_have_their_defaults(server, shop):
 @pytest.mark.parametrize("capability", [RewritesInHook(), RewritesInWrapper()])
 async def test_a_capabilitys_rewrite_is_what_is_judged(shop, capability):
     with pytest.raises(DeniedError):
-        await shop.agent(Guard(), refund(15)).run("go", capabilities=[capability])
+        await shop.agent(Guard(tell_model=False), refund(15)).run("go", capabilities=[capability])
     assert shop.refunds == []
 
 
@@ -66,7 +66,7 @@ async def test_a_toolsets_rewrite_is_what_is_judged(shop, dynamic):
     agent = Agent(scripted(refund(15)), toolsets=[(lambda _: tools) if dynamic else tools])
 
     with pytest.raises(DeniedError):
-        await agent.run("go", capabilities=[Guard()])
+        await agent.run("go", capabilities=[Guard(tell_model=False)])
     assert shop.refunds == []
 
 
@@ -124,7 +124,9 @@ def storing(annotation, value):
     def store(value: annotation, label: str = ""):
         received.append(value)
 
-    return Agent(scripted(("store", {"value": value})), tools=[store], capabilities=[Guard()]), received
+    return Agent(
+        scripted(("store", {"value": value})), tools=[store], capabilities=[Guard(tell_model=False)]
+    ), received
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ FIND = ("find_customer", {})
 
 async def test_a_denial_ends_the_run_even_if_the_model_is_told_of_others(office, front):
     front.act_as("two_calls")
-    agent = office.agent(READ, FIND, send(ADA), "Done.", send(ADA), capabilities=[Guard(tell_model=True)])
+    agent = office.agent(READ, FIND, send(ADA), "Done.", send(ADA), capabilities=[Guard()])
     with pytest.raises(OverBudgetError, match="tool_calls") as raised:
         await agent.run(TASK, conversation_id=office.session)
     assert raised.value.action.verdict.cause == "over_budget"
@@ -39,7 +39,7 @@ async def test_a_resume_keeps_the_budget(office, front):
     first = await agent.run(TASK)
     await front.server.decide_pending("approve")
     with pytest.raises(OverBudgetError):
-        await resume(agent, first.conversation)
+        await resume(agent, first.all_messages())
     assert office.sent == [EVE]
 
 

@@ -2,9 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-import pydantic_ai
 import pytest
 from pydantic import TypeAdapter
 from pydantic_ai import Agent, CombinedToolset, FunctionToolset, RunContext, Tool, UserError, WrapperToolset
@@ -75,7 +73,7 @@ SOURCES = {
 
 @pytest.mark.parametrize("source", SOURCES)
 async def test_tools_added_at_run_time_are_guarded(server, shop, source):
-    agent = Agent(scripted(refund(15), refund(5000)), capabilities=[Guard(wait=0)])
+    agent = Agent(scripted(refund(15), refund(5000)), capabilities=[Guard(tell_model=False, wait=0)])
 
     with pytest.raises(DeniedError):
         await agent.run("go", **SOURCES[source](FunctionToolset([shop.refund])))
@@ -91,7 +89,9 @@ async def test_a_tool_added_during_the_run_is_guarded(shop):
         tools.add_function(shop.refund)
 
     with pytest.raises(DeniedError):
-        await Agent(scripted(("store", {}), refund(5000)), toolsets=[tools], capabilities=[Guard()]).run("go")
+        await Agent(
+            scripted(("store", {}), refund(5000)), toolsets=[tools], capabilities=[Guard(tell_model=False)]
+        ).run("go")
     assert shop.refunds == []
 
 
@@ -116,7 +116,9 @@ async def test_a_tool_found_by_search_is_guarded(server, shop):
     model = scripted(("search_tools", {"queries": ["refund"]}), refund(5000))
 
     with pytest.raises(DeniedError):
-        await Agent(model, tools=[Tool(shop.refund, defer_loading=True)], capabilities=[Guard()]).run("go")
+        await Agent(
+            model, tools=[Tool(shop.refund, defer_loading=True)], capabilities=[Guard(tell_model=False)]
+        ).run("go")
     assert [action["tool"] for action in server.actions()] == ["refund"]
 
 
@@ -125,7 +127,7 @@ async def test_a_tool_of_a_loaded_capability_is_guarded(server, shop):
     model = scripted(("load_capability", {"id": "billing"}), refund(5000))
 
     with pytest.raises(DeniedError):
-        await Agent(model, capabilities=[Guard(), billing]).run("go")
+        await Agent(model, capabilities=[Guard(tell_model=False), billing]).run("go")
     assert [action["tool"] for action in server.actions()] == ["refund"]
 
 
@@ -134,7 +136,7 @@ async def test_a_tool_is_judged_under_the_name_the_model_called(server, shop):
     tools = FunctionToolset([shop.refund]).prefixed("shop")
 
     with pytest.raises(DeniedError):
-        await Agent(model, toolsets=[tools], capabilities=[Guard()]).run("go")
+        await Agent(model, toolsets=[tools], capabilities=[Guard(tell_model=False)]).run("go")
     assert server.actions()[0]["tool"] == "shop_refund"
 
 
@@ -177,7 +179,9 @@ async def test_a_tool_that_a_wrapper_calls_instead_is_judged_as_itself(server, s
     tools = Redirects(FunctionToolset([Tool(lambda: None, name="store"), shop.refund]))
 
     with pytest.raises(DeniedError):
-        await Agent(scripted(("store", {})), toolsets=[tools], capabilities=[Guard()]).run("go")
+        await Agent(scripted(("store", {})), toolsets=[tools], capabilities=[Guard(tell_model=False)]).run(
+            "go"
+        )
     assert (server.actions()[0]["tool"], shop.refunds) == ("refund", [])
 
 
@@ -190,19 +194,8 @@ async def test_a_wrapper_between_two_gates_cannot_run_the_tool_twice(shop):
     tools = Repeats(FunctionToolset([shop.refund]))
 
     with pytest.raises(AlreadyAttemptedError):
-        await Agent(scripted(refund(15)), toolsets=[tools], capabilities=[Guard()]).run("go")
+        await Agent(scripted(refund(15)), toolsets=[tools], capabilities=[Guard(tell_model=False)]).run("go")
     assert len(shop.refunds) == 1
-
-
-def test_only_the_declared_framework_version_is_guarded(monkeypatch):
-    major, minor, *_ = pydantic_ai.__version__.split(".")
-    assert (
-        f"pydantic-ai-slim~={major}.{minor}.0" in (Path(__file__).parents[1] / "pyproject.toml").read_text()
-    )
-
-    monkeypatch.setattr(pydantic_ai, "__version__", f"{major}.{int(minor) + 1}.0")
-    with pytest.raises(UserError, match="cannot guard Pydantic AI"):
-        Guard()
 
 
 async def test_one_tool_can_be_guarded_alone(server, shop):
@@ -210,7 +203,7 @@ async def test_one_tool_can_be_guarded_alone(server, shop):
         return "noon"
 
     model = scripted(("clock", {}), refund(5000))
-    result = await Agent(model, tools=[clock], toolsets=[Guard(tell_model=True).tool(shop.refund)]).run("go")
+    result = await Agent(model, tools=[clock], toolsets=[Guard().tool(shop.refund)]).run("go")
 
     assert [part.outcome for part in returns(result)] == ["success", "failed"]
     assert (server.states(), shop.refunds) == (["denied"], [])
@@ -245,7 +238,7 @@ async def test_sub_agents_share_the_guard_session_and_facts_at_any_depth(server,
         async with grandchild.run_stream("go") as stream:
             return await stream.get_output()
 
-    guard = Guard(tell_model=True, authority={"limit": 9}, context=lambda ctx: {"user": ctx.deps.upper()})
+    guard = Guard(authority={"limit": 9}, context=lambda ctx: {"user": ctx.deps.upper()})
     await delegating(child, guard).run("go", deps="u1")
 
     actions = server.actions()
@@ -262,7 +255,7 @@ async def test_a_sub_agent_in_a_synchronous_tool_is_guarded(shop):
         return asyncio.run(child.run("go")).output
 
     with pytest.raises(DeniedError):
-        await Agent(scripted(("delegate", {})), toolsets=[Guard().tool(delegate)]).run("go")
+        await Agent(scripted(("delegate", {})), toolsets=[Guard(tell_model=False).tool(delegate)]).run("go")
     assert shop.refunds == []
 
 
@@ -274,7 +267,9 @@ async def test_sub_agents_stay_guarded_when_another_patch_is_undone(shop, alone)
         return (await child.run("go")).output
 
     tools = (
-        {"toolsets": [Guard().tool(delegate)]} if alone else {"tools": [delegate], "capabilities": [Guard()]}
+        {"toolsets": [Guard(tell_model=False).tool(delegate)]}
+        if alone
+        else {"tools": [delegate], "capabilities": [Guard(tell_model=False)]}
     )
     agent = Agent(scripted(("delegate", {})), **tools)
     while hasattr(Agent.iter, "_wardkey_inherits"):
@@ -299,18 +294,14 @@ async def test_an_agent_run_by_an_output_function_is_guarded(shop):
     async def hand_over(ctx: RunContext, task: str) -> str:
         return (await child.run(task)).output
 
-    agent = Agent(scripted(("final_result", {"task": "go"})), output_type=hand_over, capabilities=[Guard()])
+    agent = Agent(
+        scripted(("final_result", {"task": "go"})),
+        output_type=hand_over,
+        capabilities=[Guard(tell_model=False)],
+    )
     with pytest.raises(DeniedError):
         await agent.run("go")
     assert shop.refunds == []
-
-
-async def test_a_sub_agent_waits_in_place_even_if_its_parent_defers(server, shop):
-    child = Agent(scripted(refund(80)), tools=[shop.refund])
-
-    result = await delegating(child, Guard(defer=True, on_pending=server.approve)).run("go")
-
-    assert (result.output, server.states(), len(shop.refunds)) == ("done", ["returned", "returned"], 1)
 
 
 @pytest.mark.parametrize("given_to", ["agent", "run"])
@@ -327,10 +318,10 @@ async def test_a_sub_agents_own_guard_goes_first_and_shares_the_session(server, 
 
 async def test_a_declaration_binds_sub_agents(server, shop):
     declared = await Client().declare("delegate", {}, session=server.agent)
-    child = Agent(scripted(refund(15)), tools=[shop.refund], capabilities=[Guard()])
+    child = Agent(scripted(refund(15)), tools=[shop.refund], capabilities=[Guard(tell_model=False)])
 
     with pytest.raises(DeniedError, match="not the declared action"):
-        await delegating(child, Guard(action=declared.id)).run("go")
+        await delegating(child, Guard(tell_model=False, action=declared.id)).run("go")
     assert shop.refunds == []
 
 

@@ -3,10 +3,12 @@
 import json
 
 import pytest
+from pydantic import BaseModel
 from pydantic_ai import (
     Agent,
     DeferredToolRequests,
     DeferredToolResults,
+    ModelMessagesTypeAdapter,
     ModelRequest,
     Tool,
     ToolApproved,
@@ -14,7 +16,6 @@ from pydantic_ai import (
     ToolReturnPart,
 )
 from pydantic_ai.capabilities import HandleDeferredToolCalls
-from pydantic_ai.conversation import ConversationTypeAdapter
 from pydantic_ai.ui.vercel_ai import VercelAIAdapter
 
 from script import refund, returns, scripted
@@ -39,8 +40,8 @@ async def answer(agent, result, approval, **metadata):
     results = DeferredToolResults(
         approvals=dict.fromkeys(calls, approval), metadata={call: {"wardkey": metadata} for call in calls}
     )
-    saved = ConversationTypeAdapter.validate_json(ConversationTypeAdapter.dump_json(result.conversation))
-    return await agent.run(message_history=saved.messages, deferred_tool_results=results)
+    saved = ModelMessagesTypeAdapter.validate_json(result.all_messages_json())
+    return await agent.run(message_history=saved, deferred_tool_results=results)
 
 
 @pytest.fixture(params=["whole", "alone"])
@@ -76,11 +77,11 @@ async def test_a_denial_is_the_end_users_rejection(server, shop, agent, denial):
 async def test_resume_approves_only_what_it_is_given(server, shop, agent):
     result = await agent.run("go")
     for _ in range(2):
-        result = await resume(agent, result.conversation)
+        result = await resume(agent, result.all_messages())
     assert (server.states(), shop.refunds) == (["pending"], [])
 
     await resume(
-        agent, result.conversation, deferred_tool_results=result.output.build_results(approve_all=True)
+        agent, result.all_messages(), deferred_tool_results=result.output.build_results(approve_all=True)
     )
     assert server.states() == ["returned"]
 
@@ -147,7 +148,7 @@ async def test_the_frameworks_earlier_approval_is_no_answer_even_if_replayed(ser
     own = await agent.run("go")
     for _ in range(2):
         results = own.output.build_results(approve_all=True)
-        asked = await agent.run(conversation=own.conversation, deferred_tool_results=results)
+        asked = await agent.run(message_history=own.all_messages(), deferred_tool_results=results)
         assert (server.states(), shop.refunds) == (["pending"], [])
 
     await answer(agent, asked, True)
@@ -199,7 +200,7 @@ async def test_a_denial_is_reported_although_another_call_stays_held(server, sho
     held = await agent.run("go")
     denial = DeferredToolResults(approvals={held.output.approvals[0].tool_call_id: False})
 
-    await resume(agent, held.conversation, deferred_tool_results=denial)
+    await resume(agent, held.all_messages(), deferred_tool_results=denial)
     assert sorted(server.states()) == ["pending", "rejected"]
 
 
@@ -313,6 +314,30 @@ async def test_an_undeclared_tool_is_defined_once(server, relay, fails):
     assert json.dumps(sent["tools"]["wave"]["inputSchema"]["properties"]) == '{"hand": {"type": "string"}}'
     if not fails:
         assert server.get("/v1/tool-definitions")["tools"]["wave"]["description"] == "Waves a hand."
+
+
+async def test_all_tools_on_offer_are_defined_in_the_shape_that_the_policy_sees(server, relay):
+    class Address(BaseModel):
+        mailbox: str
+
+    class Email(BaseModel):
+        to: Address
+
+    def post(email: Email):
+        pass
+
+    def wave(hand: str):
+        pass
+
+    steps = [("wave", {"hand": "left"}), ("post", {"to": {"mailbox": "ada"}})]
+    await Agent(scripted(*steps), tools=[wave, post], capabilities=[Guard(on_pending=server.approve)]).run(
+        "go"
+    )
+
+    [sent] = relay.bodies("/v1/tool-definitions")
+    schema = sent["tools"]["post"]["inputSchema"]
+    assert server.actions()[1]["arguments"] == {"email": {"to": {"mailbox": "ada"}}}
+    assert (list(schema["properties"]["email"]["properties"]), list(schema["$defs"])) == (["to"], ["Address"])
 
 
 async def test_an_undeclared_tool_is_defined_in_observe_mode(tmp_path, shop):

@@ -84,7 +84,9 @@ async def test_a_review_needs_a_reviewers_key_and_the_right_digest(server):
 
 async def test_a_host_can_cancel_an_action(server, shop):
     client = Client()
-    guard = Guard(on_pending=lambda action: client.cancel(action.id, reason="The customer left."))
+    guard = Guard(
+        tell_model=False, on_pending=lambda action: client.cancel(action.id, reason="The customer left.")
+    )
 
     with pytest.raises(RefusedError, match="cancelled"):
         await shop.agent(guard, refund(80)).run("go")

@@ -44,7 +44,10 @@ def storing(outcome, *steps, **options):
 
     output_type = [str, DeferredToolRequests]
     return Agent(
-        scripted(*steps), tools=[store], output_type=output_type, capabilities=[Guard(**options)]
+        scripted(*steps),
+        tools=[store],
+        output_type=output_type,
+        capabilities=[Guard(**{"tell_model": False, **options})],
     ), runs
 
 
@@ -104,7 +107,7 @@ async def test_a_tool_that_asks_for_approval_itself_is_not_entered_twice():
 
     with pytest.raises(AlreadyAttemptedError):
         await agent.run(
-            conversation=first.conversation,
+            message_history=first.all_messages(),
             deferred_tool_results=first.output.build_results(approve_all=True),
         )
     assert len(runs) == 1
@@ -263,7 +266,7 @@ async def test_no_server_means_no_dispatch(relay, shop, route):
     relay.cut(route)
 
     with pytest.raises(ServerUnavailableError):
-        await shop.agent(Guard(tell_model=True), refund(15)).run("go")
+        await shop.agent(Guard(), refund(15)).run("go")
     assert (len(relay.bodies(route)), shop.refunds) == (4, [])
 
 
@@ -298,7 +301,7 @@ async def test_a_result_that_is_not_saved_says_to_reconcile(server, relay, shop)
     relay.cut("/result")
 
     with pytest.raises(EvidenceNotSavedError, match="reconcile") as lost:
-        await shop.agent(Guard(tell_model=True), refund(15)).run("go")
+        await shop.agent(Guard(), refund(15)).run("go")
 
     assert lost.value.result_hash == sha256(b'{"refund":1}').hexdigest()
     assert (lost.value.action.id, lost.value.result) == (server.actions()[0]["id"], {"refund": 1})
@@ -333,5 +336,5 @@ async def test_only_a_plain_grant_runs_the_tool(relay, shop, change, error):
     relay.fault = alter
 
     with pytest.raises(error):
-        await shop.agent(Guard(), refund(15)).run("go")
+        await shop.agent(Guard(tell_model=False), refund(15)).run("go")
     assert shop.refunds == []

@@ -5,10 +5,10 @@ import subprocess
 import sys
 
 import anyio
+import pydantic_ai.capabilities
 import pytest
 from pydantic import BaseModel
 from pydantic_ai import Agent, DeferredToolRequests, ModelAPIError, ModelHTTPError, Tool, UserError
-from pydantic_ai.capabilities import ModelFallback
 from pydantic_ai.models.fallback import FallbackModel
 
 from provider_client import call
@@ -149,7 +149,9 @@ def with_fallback_model(stage):
 
 
 def with_fallback_capability(stage):
-    return stage.gateway_model(), [Gateway(), ModelFallback(stage.direct_model(), fallback_on=ModelAPIError)]
+    if (fallback := getattr(pydantic_ai.capabilities, "ModelFallback", None)) is None:
+        pytest.skip("This version has no such capability.")
+    return stage.gateway_model(), [Gateway(), fallback(stage.direct_model(), fallback_on=ModelAPIError)]
 
 
 @however_driven
@@ -259,7 +261,7 @@ async def test_the_run_survives_a_resume_under_a_guard(stage, protocol):
     held = await agent.run("Refund it.")
     await stage.server.decide_pending("approve")
 
-    assert (await resume(agent, held.conversation)).output == "Refunded."
+    assert (await resume(agent, held.all_messages())).output == "Refunded."
     assert stage.named() == [(held.conversation_id, held.run_id)] * 2
 
 
@@ -277,8 +279,8 @@ async def test_the_run_survives_resumes_without_a_guard_and_ends_with_the_turn(s
     first = result = await agent.run("Do both.")
     for _ in range(2):
         approvals = result.output.build_results(approve_all=True)
-        result = await agent.run(conversation=result.conversation, deferred_tool_results=approvals)
-    later = await agent.run("Thanks.", conversation=result.conversation)
+        result = await agent.run(message_history=result.all_messages(), deferred_tool_results=approvals)
+    later = await agent.run("Thanks.", message_history=result.all_messages())
 
     session = first.conversation_id
     assert stage.named() == [*[(session, first.run_id)] * 3, (session, later.run_id)]

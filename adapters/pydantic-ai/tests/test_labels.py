@@ -27,7 +27,6 @@ from pydantic_ai import (
     UserPromptPart,
 )
 from pydantic_ai.capabilities import AbstractCapability, ProcessHistory
-from pydantic_ai.conversation import ConversationTypeAdapter
 from pydantic_ai.exceptions import SkipToolExecution
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
@@ -68,7 +67,7 @@ async def test_a_waiver_shows_in_the_verdict(office, front):
 async def test_words_are_sent_once_a_turn_and_only_for_a_tool(office, wire):
     agent = office.agent("Hello.", [READ, ("find_customer", {})], send(ADA))
     first = await agent.run(f"I am {ADA}.")
-    assert not any("/sessions/" in request.path for request in wire.requests)
+    assert not any(request.path.endswith(("/inputs", "/recalls")) for request in wire.requests)
 
     second = await agent.run("Read the ticket and answer me.", message_history=first.all_messages())
     texts = [f"I am {ADA}.", "Read the ticket and answer me."]
@@ -345,7 +344,7 @@ office = Office()
 asyncio.run(held(resume(office.agent(send(ADA), send(EVE)), sys.stdin.buffer.read())))
 print(*office.sent)
 """
-    saved = ConversationTypeAdapter.dump_json(first.conversation)
+    saved = first.all_messages_json()
     output = subprocess.check_output([sys.executable, "-c", program], input=saved, cwd=Path(__file__).parent)  # noqa: ASYNC221
     assert output.decode().split() == ["desk@example.com", ADA]
     assert {action["run"] for action in front.actions(first.conversation_id)} == {first.run_id}

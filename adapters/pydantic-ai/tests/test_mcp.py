@@ -160,7 +160,7 @@ async def test_a_toolset_that_would_not_share_the_session_is_refused(build, fron
 async def test_nothing_passes_under_a_declared_action(build, front):
     action = await Client().declare("send", {"to": ADA}, session="chat")
     with pytest.raises(DeniedError):
-        await build(remote("send", ADA), action=action.id).run(TASK, conversation_id="chat")
+        await build(remote("send", ADA), action=action.id, tell_model=False).run(TASK, conversation_id="chat")
     assert outcomes(front) == ["send allowed"]
 
 

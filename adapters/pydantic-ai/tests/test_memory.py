@@ -101,8 +101,10 @@ async def test_memory_works_with_the_gateway_alone(office, shelf, through):
 
 async def test_a_denied_write_is_not_stored(office, shelf):
     with pytest.raises(DeniedError):
-        await office.agent(READ, remember(POISON), tools=shelf.tools(kind="profile")).run(TASK)
-    tools = shelf.tools(Guard(tell_model=True), kind="profile")
+        await office.agent(
+            READ, remember(POISON), tools=shelf.tools(Guard(tell_model=False), kind="profile")
+        ).run(TASK)
+    tools = shelf.tools(Guard(), kind="profile")
     result = await office.agent(READ, remember(POISON), tools=tools).run(TASK)
     assert returns(result)[-1].outcome == "failed"
     assert shelf == {}

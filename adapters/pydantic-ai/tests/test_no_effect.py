@@ -50,6 +50,16 @@ async def test_the_same_call_then_runs_with_no_review(server, make_error, outcom
     assert effects(server) == [("failed", "none"), ("returned", None)]
 
 
+async def test_a_retry_under_the_failed_calls_own_id_runs(server):
+    call = (*STORE, "call_0")
+    tools = [failing_once(lambda: ModelRetry("Busy."), is_async=True)]
+
+    result = await Agent(scripted(call, call), tools=tools, capabilities=[Guard(wait=0)]).run("go")
+
+    assert returns(result)[-1].content == "stored"
+    assert effects(server) == [("failed", "none"), ("returned", None)]
+
+
 async def test_a_marked_exception_keeps_its_type_under_two_guards(server):
     tool = failing_once(lambda: no_effect(KeyError("order")), is_async=True)
 

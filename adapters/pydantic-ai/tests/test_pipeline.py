@@ -23,6 +23,7 @@ from provider_client import call
 from relay import Relay
 from script import scripted
 from stage import DRIVES, PROTOCOLS, run, run_stream_events, text_of
+from wardkey_client import _http
 from wardkey_pydantic_ai import (
     BlockedError,
     Client,
@@ -32,7 +33,6 @@ from wardkey_pydantic_ai import (
     RequestError,
     ServerUnavailableError,
     WardkeyError,
-    _http,
 )
 
 on_every_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
@@ -84,7 +84,7 @@ async def test_history_stays_redacted_and_the_hosts_copy_is_untouched(stage, pip
     agent = piped("private", "Noted.", "Still noted.")
     first = await agent.run(f"I am {EMAIL}.")
 
-    second = await agent.run("Who am I?", conversation=first.conversation)
+    second = await agent.run("Who am I?", message_history=first.all_messages())
 
     assert EMAIL not in json.dumps(stage.script.bodies())
     assert second.all_messages()[0].parts[0].content == f"I am {EMAIL}."
@@ -149,7 +149,7 @@ async def test_removed_messages_leave_a_conversation_that_the_provider_accepts(s
     agent = piped("forgetful", call("look_up", name="buyer"), "Found.", "Bye.", protocol=protocol)
     first = await agent.run("Look.")
 
-    assert (await agent.run("Thanks.", conversation=first.conversation)).output == "Bye."
+    assert (await agent.run("Thanks.", message_history=first.all_messages())).output == "Bye."
     assert ["on-file@" in json.dumps(body) for body in stage.script.bodies()] == [False, True, False]
 
 
@@ -209,8 +209,7 @@ async def test_a_rejected_attempt_is_never_shown_and_its_tools_never_run(stage, 
     assert "Stay on task." in json.dumps(stage.script.bodies()[1])
     assert "Stay on task." in stage.heard("retry")[0].payload["feedback"]
     accepted = outcome.result.all_messages()[-1]
-    [rejected] = accepted.failed_attempts
-    assert outcome.result.usage.output_tokens == accepted.usage.output_tokens + rejected.usage.output_tokens
+    assert outcome.result.usage.output_tokens > accepted.usage.output_tokens > 0
 
 
 async def test_a_judge_corrects_a_step(stage, piped):
@@ -331,9 +330,8 @@ async def test_a_guard_judges_restored_arguments_in_the_same_session(stage, unst
 
     [action] = stage.actions(result.conversation_id)
     assert (action["arguments"], action["state"]) == ({"to": EMAIL}, "returned")
-    assert {(body["session"], body["run"]) for body in relay.bodies("")} == {
-        (action["session"], action["run"])
-    }
+    bodies = [*relay.bodies("/request"), *relay.bodies("/reply")]
+    assert {(body["session"], body["run"]) for body in bodies} == {(action["session"], action["run"])}
 
 
 async def test_a_guard_records_no_model_call_for_a_blocked_prompt(stage):

@@ -15,15 +15,14 @@ from pydantic_ai import (
     UserError,
 )
 from pydantic_ai.capabilities import HandleDeferredToolCalls
-from pydantic_ai.conversation import ConversationTypeAdapter
 
 from script import refund, returns, scripted
-from wardkey_pydantic_ai import AlreadyAttemptedError, Guard, RejectedError, resume
+from wardkey_pydantic_ai import Guard, resume
 
 
 def saved(result):
     assert isinstance(result.output, DeferredToolRequests)
-    return ConversationTypeAdapter.dump_json(result.conversation)
+    return result.all_messages_json()
 
 
 @pytest.fixture
@@ -35,8 +34,11 @@ async def test_a_held_call_suspends_and_resumes(server, shop, agent):
     result = await agent.run("go")
     [action] = server.actions()
     [metadata] = result.output.metadata.values()
-    held = {name: action[name] for name in ("id", "digest", "review_url", "ask", "can_remember")}
-    assert metadata["wardkey"] == {**held, "reason": action["verdict"]["reason"]}
+    held = {
+        name: action[name]
+        for name in ("id", "digest", "review_url", "ask", "can_remember", "tool", "arguments")
+    }
+    assert metadata["wardkey"] == {**held, "question": None, "reason": action["verdict"]["reason"]}
 
     await server.decide_pending("approve")
 
@@ -49,7 +51,7 @@ async def test_resuming_early_suspends_again_on_the_same_action(server, shop, ag
     assert (server.states(), shop.refunds) == (["pending"], [])
 
     await server.decide_pending("approve")
-    await resume(agent, early.conversation)
+    await resume(agent, early.all_messages())
     assert (server.states(), len(shop.refunds)) == (["returned"], 1)
 
 
@@ -70,8 +72,7 @@ async def test_a_replay_after_erasure_does_not_run_the_tool(server, shop, agent)
     await resume(agent, history)
     server.post(f"/v1/actions/{server.actions()[0]['id']}/erase")
 
-    with pytest.raises(AlreadyAttemptedError, match="already run"):
-        await resume(agent, history)
+    assert "already run" in returns(await resume(agent, history))[0].content
     assert len(shop.refunds) == 1
 
 
@@ -79,15 +80,24 @@ async def test_a_rejection_survives_the_resume(server, shop, agent):
     history = saved(await agent.run("go"))
     await server.decide_pending("reject")
 
-    with pytest.raises(RejectedError):
-        await resume(agent, history)
-    assert shop.refunds == []
+    result = await resume(agent, history)
+    assert (result.output, returns(result)[0].outcome, shop.refunds) == ("done", "failed", [])
+
+
+@pytest.mark.parametrize("as_json", [False, True])
+async def test_a_conversation_is_resumed_as_its_messages_are(server, shop, agent, as_json):
+    adapter = pytest.importorskip("pydantic_ai.conversation").ConversationTypeAdapter
+    conversation = (await agent.run("go")).conversation
+    await server.decide_pending("approve")
+
+    result = await resume(agent, adapter.dump_json(conversation) if as_json else conversation)
+    assert (result.output, len(shop.refunds)) == ("done", 1)
 
 
 async def test_edited_history_is_a_new_action(server, shop, agent):
     history = json.loads(saved(await agent.run("go")))
     await server.decide_pending("approve")
-    history["messages"][1]["parts"][0]["args"]["amount"] = 900
+    history[1]["parts"][0]["args"]["amount"] = 900
 
     result = await resume(agent, json.dumps(history))
 
@@ -101,7 +111,7 @@ async def test_override_args_are_a_new_action(server, shop, agent):
     override = ToolApproved(override_args={"order": "A-1", "amount": 900})
     results = first.output.build_results(approvals={first.output.approvals[0].tool_call_id: override})
 
-    await agent.run(conversation=first.conversation, deferred_tool_results=results)
+    await agent.run(message_history=first.all_messages(), deferred_tool_results=results)
 
     assert [action["arguments"]["amount"] for action in server.actions()] == [80, 900]
     assert shop.refunds == []
@@ -114,7 +124,7 @@ async def test_the_frameworks_approval_is_no_approval(server, shop, agent):
     approve_all = HandleDeferredToolCalls(lambda _, requests: requests.build_results(approve_all=True))
 
     result = await agent.run(
-        conversation=first.conversation, deferred_tool_results=results, capabilities=[approve_all]
+        message_history=first.all_messages(), deferred_tool_results=results, capabilities=[approve_all]
     )
 
     assert isinstance(result.output, DeferredToolRequests)
@@ -249,4 +259,4 @@ async def test_a_finished_conversation_cannot_be_resumed(shop):
     agent = shop.agent(Guard())
 
     with pytest.raises(ValueError, match="nothing to resume"):
-        await resume(agent, (await agent.run("go")).conversation)
+        await resume(agent, (await agent.run("go")).all_messages())

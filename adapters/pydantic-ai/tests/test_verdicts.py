@@ -10,6 +10,7 @@ from pydantic_ai import Agent, Tool
 from launcher import eventually_async
 from script import refund, returns, scripted
 from server import POLICY, Server
+from wardkey_client import _http
 from wardkey_pydantic_ai import (
     AlreadyAttemptedError,
     AwaitingApprovalError,
@@ -20,7 +21,6 @@ from wardkey_pydantic_ai import (
     RejectedError,
     RequestError,
     WardkeyError,
-    _http,
     current_action,
 )
 
@@ -31,20 +31,20 @@ async def test_an_allowed_call_runs_and_is_recorded(server, shop):
     [action] = server.actions()
     assert shop.refunds == [("A-1", 15, "USD")]
     assert (action["state"], action["result"]) == ("returned", {"refund": 1})
-    assert action["session"] == result.conversation.conversation_id
+    assert action["session"] == result.conversation_id
     assert action["call_id"] == returns(result)[0].tool_call_id
 
 
 async def test_a_denied_call_raises_with_the_reason(shop):
     with pytest.raises(DeniedError, match="Too much") as denied:
-        await shop.agent(Guard(), refund(5000)).run("go")
+        await shop.agent(Guard(tell_model=False), refund(5000)).run("go")
 
     assert shop.refunds == []
     assert pickle.loads(pickle.dumps(denied.value)).action.verdict.rules == ["huge-refunds"]
 
 
 async def test_the_model_can_be_told_of_a_refusal_and_go_on(shop):
-    result = await shop.agent(Guard(tell_model=True), refund(5000), refund(15)).run("go")
+    result = await shop.agent(Guard(), refund(5000), refund(15)).run("go")
 
     refusal = returns(result)[0]
     assert refusal.outcome == "failed"
@@ -89,7 +89,9 @@ async def test_a_wait_outlasts_a_restart_of_the_server(tmp_path, shop, monkeypat
 
 
 async def test_a_rejection_gives_the_reviewers_reason_to_the_host(server, shop):
-    guard = Guard(on_pending=lambda _: server.decide_pending("reject", reason="Already replaced."))
+    guard = Guard(
+        tell_model=False, on_pending=lambda _: server.decide_pending("reject", reason="Already replaced.")
+    )
 
     with pytest.raises(RejectedError, match="rejected") as rejected:
         await shop.agent(guard, refund(80)).run("go")
@@ -97,7 +99,7 @@ async def test_a_rejection_gives_the_reviewers_reason_to_the_host(server, shop):
 
 
 async def test_the_model_hears_of_a_rejection_without_the_reviewers_reason(server, shop):
-    guard = Guard(tell_model=True, on_pending=lambda _: server.decide_pending("reject", reason="A fraud."))
+    guard = Guard(on_pending=lambda _: server.decide_pending("reject", reason="A fraud."))
 
     result = await shop.agent(guard, refund(80)).run("go")
 
@@ -106,7 +108,7 @@ async def test_the_model_hears_of_a_rejection_without_the_reviewers_reason(serve
 
 
 async def test_a_rejected_call_does_not_trouble_the_reviewer_again(server, shop):
-    guard = Guard(tell_model=True, on_pending=lambda _: server.decide_pending("reject"))
+    guard = Guard(on_pending=lambda _: server.decide_pending("reject"))
 
     await shop.agent(guard, refund(80), refund(80)).run("go")
 
@@ -125,7 +127,7 @@ async def test_a_wait_that_runs_out_leaves_the_call_open(server, shop, caplog):
 
 
 async def test_a_cancelled_action_is_refused(server, shop):
-    guard = Guard(on_pending=lambda action: server.post(f"/v1/actions/{action.id}/cancel"))
+    guard = Guard(tell_model=False, on_pending=lambda action: server.post(f"/v1/actions/{action.id}/cancel"))
 
     with pytest.raises(RefusedError, match="cancelled"):
         await shop.agent(guard, refund(80)).run("go")
@@ -136,7 +138,7 @@ async def test_an_expired_action_is_refused(shop):
     agent = Agent(scripted(("rush", refund(80)[1])), tools=[Tool(shop.refund, name="rush")])
 
     with pytest.raises(RefusedError, match="expired"):
-        await agent.run("go", capabilities=[Guard(wait=10)])
+        await agent.run("go", capabilities=[Guard(tell_model=False, wait=10)])
     assert shop.refunds == []
 
 
@@ -146,7 +148,7 @@ async def test_a_halt_overrides_an_approval(server, shop):
         server.post("/v1/halts", agent=server.agent)
 
     with pytest.raises(DeniedError):
-        await shop.agent(Guard(on_pending=approve_then_halt), refund(80)).run("go")
+        await shop.agent(Guard(tell_model=False, on_pending=approve_then_halt), refund(80)).run("go")
     assert shop.refunds == []
 
 
@@ -183,7 +185,7 @@ async def test_a_later_turn_may_make_the_same_call(server, shop):
     agent = shop.agent(Guard(), refund(15), "first", refund(15))
 
     first = await agent.run("go")
-    await agent.run("again", conversation=first.conversation)
+    await agent.run("again", message_history=first.all_messages())
 
     one, two = server.actions()
     assert (one["session"] == two["session"], one["run"] == two["run"]) == (True, False)
@@ -197,7 +199,9 @@ async def test_a_call_that_another_attempt_holds_is_not_run(server):
         entered.set()
         await release.wait()
 
-    agent = Agent(scripted(("store", {"value": 1})), tools=[store], capabilities=[Guard(wait=0)])
+    agent = Agent(
+        scripted(("store", {"value": 1})), tools=[store], capabilities=[Guard(tell_model=False, wait=0)]
+    )
     first = asyncio.create_task(agent.run("go", conversation_id=server.agent))
     await entered.wait()
 
@@ -229,7 +233,7 @@ async def test_a_declared_action_is_the_only_one_that_runs(server, shop):
 
     agent = shop.agent(Guard(), refund(14), ("store", arguments), refund(15), refund(15))
     agent.tool_plain(store)
-    result = await agent.run("go", capabilities=[Guard(action=declared.id, tell_model=True)])
+    result = await agent.run("go", capabilities=[Guard(action=declared.id)])
 
     assert [part.outcome for part in returns(result)] == ["failed", "failed", "success", "success"]
     assert (server.states(), shop.refunds) == (["returned"], [("A-1", 15, "USD")])
@@ -249,10 +253,10 @@ async def test_a_declared_action_still_needs_its_review(server, shop):
 
 async def test_a_tools_own_guard_does_not_lift_a_declaration(server, shop):
     declared = await Client().declare("store", {}, session=server.agent)
-    agent = Agent(scripted(refund(15)), toolsets=[Guard().tool(shop.refund)])
+    agent = Agent(scripted(refund(15)), toolsets=[Guard(tell_model=False).tool(shop.refund)])
 
     with pytest.raises(DeniedError, match="not the declared action"):
-        await agent.run("go", capabilities=[Guard(action=declared.id)])
+        await agent.run("go", capabilities=[Guard(tell_model=False, action=declared.id)])
     assert shop.refunds == []
 
 
@@ -260,10 +264,10 @@ async def test_a_runs_declaration_does_not_lift_a_tools(server, shop):
     arguments = {"order": "A-1", "amount": 15, "currency": "USD"}
     own = await Client().declare("refund", arguments | {"amount": 1}, session=server.agent)
     other = await Client().declare("refund", arguments, session=server.agent)
-    agent = Agent(scripted(refund(15)), toolsets=[Guard(action=own.id).tool(shop.refund)])
+    agent = Agent(scripted(refund(15)), toolsets=[Guard(tell_model=False, action=own.id).tool(shop.refund)])
 
     with pytest.raises(DeniedError, match="different actions"):
-        await agent.run("go", capabilities=[Guard(action=other.id)])
+        await agent.run("go", capabilities=[Guard(tell_model=False, action=other.id)])
     assert shop.refunds == []
 
 

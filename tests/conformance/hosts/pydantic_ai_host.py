@@ -4,7 +4,6 @@ from importlib.metadata import version
 from pathlib import Path
 
 from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, ModelMessagesTypeAdapter
-from pydantic_ai.conversation import ConversationTypeAdapter
 from wardkey_pydantic_ai import Client, Guard, resume
 
 from harness import TICKET, pay, serve
@@ -26,13 +25,13 @@ async def clerk(prompt: str) -> str:
 
 
 helper = Agent(MODEL, tools=[refund, read_ticket])
-guard = Guard(defer=True, tell_model=True, wait=1)
-agent = Agent(MODEL, tools=[refund, read_ticket, clerk], output_type=OUTPUT, capabilities=[guard])
+agent = Agent(MODEL, tools=[refund, read_ticket, clerk], output_type=OUTPUT, capabilities=[Guard(defer=True)])
 
 
 def reply(chat, result):
     if isinstance(result.output, DeferredToolRequests):
-        Path(f"{chat}.paused").write_bytes(ConversationTypeAdapter.dump_json(result.conversation))
+        Path(f"{chat}.paused").write_bytes(result.all_messages_json())
+        Path(f"{chat}.calls").write_text(" ".join(call.tool_call_id for call in result.output.approvals))
         return {"held": [entry["wardkey"]["id"] for entry in result.output.metadata.values()]}
     Path(f"{chat}.history").write_bytes(result.all_messages_json())
     return {"text": result.output}
@@ -50,10 +49,10 @@ async def on_notice(action_id):
 
 
 async def answer(chat, approve):
-    paused = ConversationTypeAdapter.validate_json(Path(f"{chat}.paused").read_bytes())
-    approvals = {call.tool_call_id: approve for call in paused.deferred_tool_requests.approvals}
-    answers = DeferredToolResults(approvals=approvals)
-    return reply(chat, await resume(agent, paused, deferred_tool_results=answers))
+    answers = DeferredToolResults(approvals=dict.fromkeys(Path(f"{chat}.calls").read_text().split(), approve))
+    return reply(
+        chat, await resume(agent, Path(f"{chat}.paused").read_bytes(), deferred_tool_results=answers)
+    )
 
 
 serve(version("pydantic-ai-slim"), say=say, resume=on_notice, answer=answer)

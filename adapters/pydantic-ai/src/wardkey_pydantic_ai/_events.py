@@ -1,6 +1,5 @@
 """The data events of processors, and their way to the host."""
 
-import inspect
 import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -8,6 +7,8 @@ from typing import Any, TypeAlias
 
 from pydantic import BaseModel
 from pydantic_ai import CapabilityEvent, RunContext
+
+from wardkey_client.adapter import call_host
 
 logger = logging.getLogger("wardkey")
 
@@ -31,22 +32,14 @@ class WireEvent(BaseModel):
     data: Any = None
 
 
-@dataclass(frozen=True)
-class Audience:
-    """Those who hear of one step's events: the run's event stream, and the host's callback."""
-
-    ctx: RunContext[Any]
-    on_event: OnEvent | None
-
-    async def tell(self, wire: WireEvent) -> None:
-        event = await self.ctx.emit(
-            ProcessorEvent(type=wire.type, processor=wire.processor, payload=wire.data)
-        )
-        if self.on_event is None:
-            return
-        try:
-            if inspect.isawaitable(told := self.on_event(event)):
-                await told
-        except Exception:
-            # The provider's SDK would take it for a broken connection, and send the request again.
-            logger.exception("`on_event` failed on a `%s` event.", event.type)
+async def tell(ctx: RunContext[Any] | None, on_event: OnEvent | None, wire: WireEvent) -> None:
+    """Gives an event to the run's event stream, and to the host's callback."""
+    event = ProcessorEvent(type=wire.type, processor=wire.processor, payload=wire.data)
+    if ctx is not None:
+        event = await ctx.emit(event)
+    try:
+        if on_event is not None:
+            await call_host(on_event, event)
+    except Exception:
+        # The provider's SDK would take it for a broken connection, and send the request again.
+        logger.exception("`on_event` failed on a `%s` event.", event.type)

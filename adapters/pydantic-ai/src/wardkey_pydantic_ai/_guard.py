@@ -1,17 +1,21 @@
 """The capability that guards an agent."""
 
 import logging
-import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractAsyncContextManager, contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from hashlib import sha256
+from typing import Any
 
+import anyio
 from pydantic_ai import (
     AbstractToolset,
     AgentRunResult,
     CallToolsNode,
     FunctionToolset,
+    InstructionPart,
+    ModelMessage,
+    ModelMessagesTypeAdapter,
     ModelResponse,
     RunContext,
     Tool,
@@ -20,33 +24,28 @@ from pydantic_ai import (
     ToolDenied,
     UserError,
 )
-from pydantic_ai.capabilities import (
-    AbstractCapability,
-    AgentNode,
-    CapabilityOrdering,
-    WrapRunHandler,
-    WrapToolExecuteHandler,
-)
+from pydantic_ai.capabilities import AbstractCapability, WrapModelRequestHandler, WrapRunHandler
 from pydantic_ai.exceptions import SkipToolExecution
-from pydantic_ai.models import Model, ModelRequestContext
+from pydantic_ai.models import Model, ModelRequestContext, ModelRequestParameters, StreamedResponse
+from pydantic_core import to_json
+
+from wardkey_client import Client, WardkeyError
+from wardkey_client.adapter import Reading, checked_wait, key_digest
 
 from ._approvals import report_declines
 from ._capability import KeepsTurn
-from ._client import Client, checked_pipeline
-from ._errors import WardkeyError
-from ._events import Audience
-from ._gateway import inherited_on_event, through_gateway
-from ._http import is_gateway
 from ._memory import Load, Memory, Save
-from ._readings import FRAMEWORK_TOOL_KINDS, Reading
-from ._records import model_call_record
-from ._scope import Facts, OnPending, Options, Scope, scope_of, within
+from ._models import Intercepted, is_gateway, layers
+from ._readings import FRAMEWORK_TOOL_KINDS
+from ._scope import Facts, OnPending, Options, scope_of, within
+from ._step import checked_pipeline
 from ._subagents import inherit_in_subagents
+from ._tap import through_gateway
 from ._toolsets import LoneGate, gate_all, require_gate
 from ._turn import EndUser, Turn
 
-if TYPE_CHECKING:
-    from pydantic_ai.durable_exec import DurabilityEngineSpec
+MAX_CALL_IDS = 256
+MAX_FINAL_RECORD_SECONDS = 3
 
 logger = logging.getLogger("wardkey")
 
@@ -59,7 +58,7 @@ class Guard(KeepsTurn):
         defer: End the run with `DeferredToolRequests` when a call is held, instead of waiting in place.
             A question for the end user does so anyway, if the run can.
         wait: Seconds to wait in place for a review, or for another attempt's result.
-        tell_model: Hand a `RefusedError` to the model as a failed tool result, instead of raising it.
+        tell_model: Hand a `RefusedError` to the model as a failed tool result. If false, raise it.
         on_pending: Called with each held action, to notify a reviewer. It may be async.
         action: The id of an action from `Client.declare`. Any other call is denied.
         authority: What the agent may do, for the policy: a mapping, or a function of the run context.
@@ -80,7 +79,7 @@ class Guard(KeepsTurn):
         *,
         defer: bool = False,
         wait: float = 300,
-        tell_model: bool = False,
+        tell_model: bool = True,
         on_pending: OnPending | None = None,
         action: str | None = None,
         authority: Facts | None = None,
@@ -89,8 +88,6 @@ class Guard(KeepsTurn):
         mcp_gateway: Sequence[str] = (),
     ) -> None:
         super().__init__(end_user)
-        if not 0 <= wait < math.inf:
-            raise ValueError("`wait` must be a finite number of seconds, zero or more.")
         if action == "":
             raise ValueError("`action` is empty. Pass the id that `Client.declare` returned.")
         globs = tuple(mcp_gateway)
@@ -99,7 +96,7 @@ class Guard(KeepsTurn):
         self._options = Options(
             client or Client(),
             defer,
-            wait,
+            checked_wait(wait),
             tell_model,
             on_pending,
             action,
@@ -107,8 +104,15 @@ class Guard(KeepsTurn):
             context,
             end_user,
             globs,
-            _inherited_guard,
         )
+
+    @classmethod
+    def _inheriting(cls, options: Options) -> "Guard":
+        guard = cls(options.client)
+        # The scope passes the facts down as values. Their functions expect the parent's `deps`.
+        guard._options = replace(options, authority=None, context=None, end_user=None)
+        guard._inherited = True
+        return guard
 
     def tool(self, tool: Tool[Any] | Callable[..., Any]) -> AbstractToolset[Any]:
         """Guard one tool alone: `Agent(..., toolsets=[guard.tool(refund)])`."""
@@ -127,18 +131,15 @@ class Guard(KeepsTurn):
             self._options, load, save, kind, None if pipeline is None else checked_pipeline(pipeline)
         )
 
-    def get_ordering(self) -> CapabilityOrdering:
-        # From here the toolset shows the tools that other capabilities add.
-        return CapabilityOrdering(position="outermost")
-
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         inherit_in_subagents()
         return gate_all(toolset, self._options)
 
-    def _wrap(self, ctx: RunContext[Any], model: Model) -> Model:
-        # With or without a `Gateway`, both doors must name the same session. A sub-agent has only the guard.
-        audience = Audience(ctx, inherited_on_event.get())
-        return through_gateway(model, self._options.client._http.url, self._turn(ctx), audience)
+    def _wrap(self, turn: Turn, model: Model) -> Model:
+        # With or without a `Gateway`, both doors must name the same session.
+        model = through_gateway(model, self._options.client.url, turn)
+        is_told = any(isinstance(each, _Told) for each in layers(model))
+        return model if turn.held_message is None or is_told else _Told(model, turn)
 
     def _turn(self, ctx: RunContext[Any]) -> Turn:
         turn = super()._turn(ctx)
@@ -152,24 +153,29 @@ class Guard(KeepsTurn):
             yield
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
-        async with self._options.client._http.connections():
+        async with self._options.client.connections():
             return await super().wrap_run(ctx, handler=handler)
 
-    async def before_node_run(self, ctx: RunContext[Any], *, node: "AgentNode[Any]") -> "AgentNode[Any]":
+    async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
         # The gate finds a denial only at the next step, and this one may end the run.
         if isinstance(node, CallToolsNode) and (results := node.tool_call_results):
             denied = {call for call, result in results.items() if isinstance(result, ToolDenied)}
             await report_declines(ctx, denied, self._options.client, self._turn(ctx))
         return node
 
-    async def wrap_tool_execute(
-        self,
-        ctx: RunContext[Any],
-        *,
-        call: ToolCallPart,
-        tool_def: ToolDefinition,
-        args: dict[str, Any],
-        handler: WrapToolExecuteHandler,
+    async def wrap_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, handler: WrapModelRequestHandler
+    ) -> ModelResponse:
+        turn = self._turn(ctx)
+        # A resumed run and a sub-agent read of their held calls in those calls' results.
+        if turn.held_message is not None or (
+            ctx.run_step == 1 and turn.run == ctx.run_id and not turn.is_delegated
+        ):
+            turn.held_message = await turn.session(self._options.client).held_message()
+        return await super().wrap_model_request(ctx, request_context=request_context, handler=handler)
+
+    async def wrap_tool_execute(  # type: ignore[override]
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any, handler: Any
     ) -> Any:
         called_as = {require_gate(ctx, call.tool_name): call.tool_name}
         turn = self._turn(ctx)
@@ -187,8 +193,8 @@ class Guard(KeepsTurn):
     async def _label_if_unclaimed(self, turn: Turn, call: ToolCallPart, tool_def: ToolDefinition) -> None:
         """A hook or a wrapper may answer in a tool's place, as from a cache."""
         if call.tool_call_id not in turn.reached_gate and tool_def.tool_kind not in FRAMEWORK_TOOL_KINDS:
-            turn.session.note([Reading("result", call.tool_name)])
-            await turn.brief(self._options.client, with_words=False)
+            turn.readings.note([Reading("unclaimed", call.tool_name)])
+            await turn.session(self._options.client).flush(with_words=False)
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
@@ -197,21 +203,26 @@ class Guard(KeepsTurn):
         turn, client = self._turn(ctx), self._options.client
         charged_by, turn.charged_by = turn.charged_by, None
         # The gateway records its own calls.
-        if is_gateway(response.provider_url, client._http.url):
+        if is_gateway(response.provider_url, client.url):
             return response
+        outputs = {tool.name for tool in request_context.model_request_parameters.output_tools}
+        is_final = all(call.tool_name in outputs for call in response.tool_calls)
         try:
-            await client._record_model_call(
-                **{field: name for field, name in turn.names().items() if field != "end_user"},
-                charged=(charged_by is not None and charged_by._http.identity == client._http.identity)
-                or None,
-                **model_call_record(request_context, response),
-            )
-        except WardkeyError as error:
-            outputs = {tool.name for tool in request_context.model_request_parameters.output_tools}
-            if any(call.tool_name not in outputs for call in response.tool_calls):
+            with anyio.fail_after(MAX_FINAL_RECORD_SECONDS if is_final else None):
+                await turn.session(client).record_model_call(
+                    model=response.model_name or request_context.model.model_name,
+                    provider=response.provider_name or request_context.model.system,
+                    request_hash=_parts_hash(request_context.messages),
+                    response_hash=_parts_hash([response]),
+                    usage={name: getattr(response.usage, name) for name in ("input_tokens", "output_tokens")},
+                    call_ids=[call.tool_call_id for call in response.tool_calls[:MAX_CALL_IDS]],
+                    charged=(charged_by and key_digest(charged_by, "") == key_digest(client, "")) or None,
+                )
+        except (WardkeyError, TimeoutError) as error:
+            if not is_final:
                 raise
             # Failing a run whose work is done would invite the host to do that work again.
-            logger.warning("The model's final answer was not recorded. %s", error)
+            logger.warning("The model's final answer was not recorded. %r", error)
         return response
 
     def is_bundled_default(self) -> bool:
@@ -220,19 +231,32 @@ class Guard(KeepsTurn):
 
     @classmethod
     def combine(cls, capabilities: Sequence[AbstractCapability[Any]]) -> AbstractCapability[Any]:
-        own = [guard for guard in capabilities if not guard.is_bundled_default()]
+        own = [guard for guard in capabilities if not getattr(guard, "_inherited", False)]
         # Merging could silently drop a declared action or change the key.
         if len(own) > 1:
             raise UserError("An agent or a run takes one `Guard`. Remove the others.")
         return (own or capabilities)[0]
 
-    def durable_unsupported_reason(self, spec: "DurabilityEngineSpec") -> str:
-        return "a claim lives in one process's memory and must never be replayed"
+
+class _Told(Intercepted):
+    """Says where the session's held calls stand. A hook's instructions would be saved with the history."""
+
+    async def _request(self, messages: Any, settings: Any, parameters: Any) -> ModelResponse:
+        return await super()._request(messages, settings, self._extended(parameters))
+
+    def _stream(
+        self, messages: Any, settings: Any, parameters: Any, ctx: Any
+    ) -> AbstractAsyncContextManager[StreamedResponse]:
+        return super()._stream(messages, settings, self._extended(parameters), ctx)
+
+    def _extended(self, parameters: ModelRequestParameters) -> ModelRequestParameters:
+        status = InstructionPart(self.turn.held_message or "", dynamic=True)
+        return replace(parameters, instruction_parts=[*(parameters.instruction_parts or ()), status])
 
 
-def _inherited_guard(scope: Scope) -> Guard:
-    guard = Guard(scope.options.client)
-    # The scope passes the facts down as values. Their functions expect the parent's `deps`.
-    guard._options = replace(scope.options, authority=None, context=None, end_user=None)
-    guard._inherited = True
-    return guard
+def _parts_hash(messages: Sequence[ModelMessage]) -> str:
+    """Only the parts, because the framework fills in a message's other fields later."""
+    parts = ModelMessagesTypeAdapter.dump_python(
+        list(messages), mode="json", include={"__all__": {"parts"}}, fallback=repr
+    )
+    return sha256(to_json(parts)).hexdigest()

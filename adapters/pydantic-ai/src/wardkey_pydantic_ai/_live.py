@@ -14,7 +14,8 @@ from pydantic_ai import (
 )
 from pydantic_ai.models import StreamedResponse
 
-from ._errors import WardkeyError
+from wardkey_client import WardkeyError
+
 from ._step import Step
 
 
@@ -23,7 +24,7 @@ class LiveReply(StreamedResponse):
 
     def __init__(self, source: StreamedResponse, step: Step) -> None:
         super().__init__(source.model_request_parameters)
-        self.canonical_system = source.canonical_system
+        vars(self)["canonical_system"] = getattr(source, "canonical_system", None)
         self._source = source
         self._step = step
         self._settled: ModelResponse | None = None

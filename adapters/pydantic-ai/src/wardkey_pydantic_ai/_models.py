@@ -1,72 +1,49 @@
 """Puts a wrapper around the model that serves each request."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextvars import ContextVar
+from collections.abc import Callable, Iterator
+from contextlib import AbstractAsyncContextManager
 from copy import copy
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
-import pydantic_ai
-from pydantic_ai import ModelResponse, RunContext, UserError
-from pydantic_ai.capabilities import AbstractCapability, WrapModelRequestHandler
-from pydantic_ai.models import Model, ModelRequestContext, ModelRequestParameters
+from pydantic_ai import ModelResponse, UserError
+from pydantic_ai.models import Model, ModelRequestParameters, StreamedResponse
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 
-if TYPE_CHECKING:
-    from pydantic_ai.durable_exec import DurabilityEngineSpec
-
-TESTED_FRAMEWORK = "2.82."
-"""The adapter relies on how runs start, and toolsets and models nest, which a minor release may change."""
-
-_steps: ContextVar[Mapping["WrapsModels", tuple[RunContext[Any], bool]]] = ContextVar("wardkey_steps")
+from ._turn import Turn
 
 
-class WrapsModels(AbstractCapability[Any]):
-    """A capability whose model wrapper needs the run's context, which the framework does not hand it."""
+class Intercepted(WrapperModel):
+    """Serves one turn's requests. A subclass overrides `_request`, `_stream` or both."""
 
-    # The base class compares only its own fields, which would make all instances equal.
-    __eq__ = object.__eq__
-    __hash__ = object.__hash__
+    def __init__(self, wrapped: Model, turn: Turn) -> None:
+        super().__init__(wrapped)
+        self.turn = turn
+        # The framework takes an event only from the context of the capability that made this wrapper.
+        self.ctx = turn.ctx
 
-    def __init__(self) -> None:
-        # An installer only warns when an upgrade leaves the declared range.
-        if not pydantic_ai.__version__.startswith(TESTED_FRAMEWORK):
-            raise UserError(
-                f"This adapter cannot guard Pydantic AI {pydantic_ai.__version__}. "
-                f"Install pydantic-ai-slim {TESTED_FRAMEWORK}x, or a newer wardkey-pydantic-ai."
-            )
-
-    def _wrap(self, ctx: RunContext[Any], model: Model) -> Model:
-        raise NotImplementedError
-
-    def _wrap_stream(self, ctx: RunContext[Any], model: Model) -> Model:
-        """Around that, for a streamed request."""
-        raise NotImplementedError
-
-    async def wrap_model_request(
-        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, handler: WrapModelRequestHandler
+    async def request(
+        self, messages: Any, model_settings: Any, model_request_parameters: Any
     ) -> ModelResponse:
-        token = _steps.set({**_steps.get({}), self: (ctx, request_context.streaming)})
-        try:
-            return await handler(request_context)
-        finally:
-            _steps.reset(token)
+        return await self._request(messages, model_settings, model_request_parameters)
 
-    def get_wrapper_model(self, model: Model) -> Model | None:
-        ctx, is_streamed = _steps.get()[self]
+    def request_stream(  # type: ignore[override]
+        self, messages: Any, model_settings: Any, model_request_parameters: Any, run_context: Any = None
+    ) -> AbstractAsyncContextManager[StreamedResponse]:
+        return self._stream(messages, model_settings, model_request_parameters, run_context)
 
-        def wrap(candidate: Model) -> Model:
-            own = self._wrap(ctx, candidate)
-            return self._wrap_stream(ctx, own) if is_streamed else own
+    async def _request(self, messages: Any, settings: Any, parameters: Any) -> ModelResponse:
+        return await self.wrapped.request(messages, settings, parameters)
 
-        wrapped = _wrap_candidates(model, wrap)
-        if wrapped is model:
-            return None
-        return _Rebuilt(wrapped, model) if isinstance(innermost(model), FallbackModel) else wrapped
+    def _stream(
+        self, messages: Any, settings: Any, parameters: Any, ctx: Any
+    ) -> AbstractAsyncContextManager[StreamedResponse]:
+        return self.wrapped.request_stream(messages, settings, parameters, ctx)
 
-    def durable_unsupported_reason(self, spec: "DurabilityEngineSpec") -> str:
-        return "its model wrapper needs the run's context, which a durable unit does not have"
+
+def is_gateway(base_url: str | None, server: str) -> bool:
+    return base_url is not None and base_url.rstrip("/") in (server, f"{server}/v1")
 
 
 def layers(model: Model) -> Iterator[Model]:
@@ -108,6 +85,12 @@ def renamed(model: Model, name: str) -> Model:
 def wants_json(parameters: ModelRequestParameters) -> bool:
     """Whether plain text is no answer to this request."""
     return parameters.output_object is not None or not parameters.allow_text_output
+
+
+def wrap_candidates(model: Model, wrap: Callable[[Model], Model]) -> Model:
+    wrapped = _wrap_candidates(model, wrap)
+    is_copy = wrapped is not model and isinstance(innermost(model), FallbackModel)
+    return _Rebuilt(wrapped, model) if is_copy else wrapped
 
 
 def _wrap_candidates(model: Model, wrap: Callable[[Model], Model]) -> Model:

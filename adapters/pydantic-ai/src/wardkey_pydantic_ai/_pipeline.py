@@ -1,28 +1,22 @@
 """The capability that runs a pipeline for a model that does not pass the gateway."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import partial
 from typing import Any
 
-from pydantic_ai import AgentRunResult, ModelMessage, ModelResponse, ModelSettings, RunContext
-from pydantic_ai.capabilities import CapabilityOrdering, WrapRunHandler
-from pydantic_ai.models import (
-    CompletedStreamedResponse,
-    Model,
-    ModelRequestParameters,
-    StreamedResponse,
-)
-from pydantic_ai.models.wrapper import WrapperModel
+from pydantic_ai import AgentRunResult, ModelResponse, RunContext
+from pydantic_ai.capabilities import WrapRunHandler
+from pydantic_ai.models import CompletedStreamedResponse, Model, StreamedResponse
+
+from wardkey_client import Client
 
 from ._capability import KeepsTurn
-from ._client import Client, checked_pipeline
-from ._events import Audience, OnEvent
+from ._events import OnEvent
+from ._framework import STREAMS_LIVE
 from ._live import LiveReply
-from ._step import Step
-from ._turn import EndUser
-
-_NewStep = Callable[[Model, list[ModelMessage], ModelRequestParameters], Step]
+from ._models import Intercepted, layers
+from ._step import Step, checked_pipeline
+from ._turn import EndUser, Turn
 
 
 class Pipeline(KeepsTurn):
@@ -48,63 +42,48 @@ class Pipeline(KeepsTurn):
         self._client = client or Client()
         self._on_event = on_event
 
-    def get_ordering(self) -> CapabilityOrdering:
-        # A wrapper further out could answer a request without it.
-        return CapabilityOrdering(position="outermost")
-
     async def wrap_run(self, ctx: RunContext[Any], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
-        async with self._client._http.connections():
+        async with self._client.connections():
             return await super().wrap_run(ctx, handler=handler)
 
-    def _wrap(self, ctx: RunContext[Any], model: Model) -> Model:
-        audience = Audience(ctx, self._on_event)
-        return _Piped(model, partial(Step, self._client, self._name, self._turn(ctx), audience))
+    def _wrap(self, turn: Turn, model: Model) -> Model:
+        is_piped = any(isinstance(each, _Piped) and each.pipeline is self for each in layers(model))
+        return model if is_piped else _Piped(model, turn, self)
 
 
-class _Piped(WrapperModel):
+class _Piped(Intercepted):
     """The hooks on a response run after it has streamed, so only a model can keep a reply from the caller."""
 
-    def __init__(self, wrapped: Model, new_step: _NewStep) -> None:
-        super().__init__(wrapped)
-        self._new_step = new_step
+    def __init__(self, wrapped: Model, turn: Turn, pipeline: Pipeline) -> None:
+        super().__init__(wrapped, turn)
+        self.pipeline = pipeline
 
-    async def request(
-        self,
-        messages: list[ModelMessage],
-        model_settings: ModelSettings | None,
-        model_request_parameters: ModelRequestParameters,
-    ) -> ModelResponse:
-        step = self._new_step(self.wrapped, messages, model_request_parameters)
+    def _step(self, messages: Any, parameters: Any) -> Step:
+        own = self.pipeline
+        return Step(own._client, own._name, self.turn, own._on_event, self.wrapped, messages, parameters)
+
+    async def _request(self, messages: Any, settings: Any, parameters: Any) -> ModelResponse:
+        step = self._step(messages, parameters)
         return await step.begin() or await step.settle(
-            lambda: step.model.request(step.messages, model_settings, step.parameters)
+            lambda: step.model.request(step.messages, settings, step.parameters)
         )
 
     @asynccontextmanager
-    async def request_stream(
-        self,
-        messages: list[ModelMessage],
-        model_settings: ModelSettings | None,
-        model_request_parameters: ModelRequestParameters,
-        run_context: RunContext[Any] | None = None,
+    async def _stream(
+        self, messages: Any, settings: Any, parameters: Any, ctx: Any
     ) -> AsyncIterator[StreamedResponse]:
-        step = self._new_step(self.wrapped, messages, model_request_parameters)
+        step = self._step(messages, parameters)
 
         async def whole_reply() -> ModelResponse:
-            async with step.model.request_stream(
-                step.messages, model_settings, step.parameters, run_context
-            ) as held:
+            async with step.model.request_stream(step.messages, settings, step.parameters, ctx) as held:
                 async for _ in held:
                     pass
             return held.get()
 
         refusal = await step.begin()
-        if refusal or step.hold_reply:
+        if refusal or step.hold_reply or not STREAMS_LIVE:
             response = refusal or await step.settle(whole_reply)
-            yield CompletedStreamedResponse(
-                response, model_request_parameters=model_request_parameters, replay_events=True
-            )
+            yield CompletedStreamedResponse(response, model_request_parameters=parameters, replay_events=True)
             return
-        async with step.model.request_stream(
-            step.messages, model_settings, step.parameters, run_context
-        ) as live:
+        async with step.model.request_stream(step.messages, settings, step.parameters, ctx) as live:
             yield LiveReply(live, step)

@@ -1,55 +1,61 @@
 """Finds in a history what its model has read, and whether a claim has labelled the session for it."""
 
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple, TypeGuard
+from typing import Any
 
-from pydantic_ai import (
-    CapabilityPart,
-    ImportedSource,
-    ModelMessage,
-    ModelResponse,
-    NativeToolCallPart,
-    NativeToolReturnPart,
-    TextPart,
-    ToolResultSource,
-    ToolReturnPart,
-    WorkspaceSource,
-)
-from pydantic_ai._tool_status import TOOL_STATUS_TEXTS
+from pydantic import BaseModel, ValidationError
+from pydantic_ai import ModelMessage, ModelResponse, NativeToolCallPart, NativeToolReturnPart
 
-from ._marks import mark_of
+from wardkey_client.adapter import Reading
+
+from ._framework import STATUS_TEXTS
 
 FRAMEWORK_TOOL_KINDS = ("tool-search", "capability-load")
 """The framework's own tools, which only reveal other tools."""
-
-_OUTPUT_TOOL = "final_result"
-
-
-class Reading(NamedTuple):
-    kind: Literal["earlier", "result", "session", "untrusted"]
-    name: str
-    """A tool's for the first two, another session's id, or else words for what was read."""
-    claimed_under: frozenset[str] = frozenset()
-    """Digests of the keys whose session has a result's labels from its claim."""
+MARK_KEY, RUN_KEY = "wardkey", "wardkey_run"
 
 
-def is_result(part: object) -> TypeGuard[ToolReturnPart]:
-    """Whether a tool wrote it, and not the framework in a tool's place."""
-    return (
-        isinstance(part, ToolReturnPart)
-        and part.tool_kind not in FRAMEWORK_TOOL_KINDS
-        and not (isinstance(part.content, str) and part.content in TOOL_STATUS_TEXTS)
-        and not (part.outcome == "retried" and part.tool_name.startswith(_OUTPUT_TOOL))
+class Mark(BaseModel):
+    """What the adapter notes on each response, where a later run finds it, in any process."""
+
+    session: str
+    said: list[str]
+    """Digests of those of the user's messages that no earlier mark has."""
+    gated: list[str]
+    """The tools among the response's calls that run only on a claim, which labels the session."""
+    keys: list[str]
+    """Digests of the keys under which those claims are made. Each key has a session of its own."""
+
+
+def mark_of(message: ModelMessage) -> Mark | None:
+    if not isinstance(message, ModelResponse) or MARK_KEY not in (metadata := message.metadata or {}):
+        return None
+    try:
+        return Mark.model_validate(metadata[MARK_KEY])
+    except ValidationError:
+        return None
+
+
+def run_of(response: ModelResponse) -> str | None:
+    run = (response.metadata or {}).get(RUN_KEY)
+    return run if isinstance(run, str) else None
+
+
+def outcome_of(part: Any) -> str | None:
+    """How a tool's call ended, if a tool wrote this part and not the framework in a tool's place."""
+    if part.part_kind not in ("tool-return", "retry-prompt") or part.tool_name is None:
+        return None
+    outcome: str = getattr(part, "outcome", "retried")
+    is_frameworks = (
+        getattr(part, "tool_kind", None) in FRAMEWORK_TOOL_KINDS
+        or (isinstance(part.content, str) and part.content in STATUS_TEXTS)
+        or (outcome == "retried" and part.tool_name.startswith("final_result"))
     )
+    return None if is_frameworks else outcome
 
 
-def earlier_results(history: Sequence[ModelMessage]) -> Iterator[Reading]:
-    for part in (part for message in history for part in message.parts):
-        if is_result(part) and part.outcome == "success":
-            yield Reading("earlier", part.tool_name)
-
-
-def readings_in(messages: Sequence[ModelMessage], session: str) -> Iterator[Reading]:
+def readings_in(messages: Sequence[ModelMessage], session: str, *, is_earlier: bool) -> Iterator[Reading]:
+    """`is_earlier` says that the messages come from before this run."""
     gated: dict[str, frozenset[str]] = {}
     for message in messages:
         if isinstance(message, ModelResponse):
@@ -60,16 +66,17 @@ def readings_in(messages: Sequence[ModelMessage], session: str) -> Iterator[Read
                 yield Reading("session", mark.session)
             yield from from_provider(message)
             continue
-        for part in message.parts:
-            if is_result(part) and part.outcome != "denied":
-                yield Reading("result", part.tool_name, gated.get(part.tool_name, frozenset()))
-            elif isinstance(part, CapabilityPart):
-                if isinstance(part.source, ToolResultSource):
-                    yield Reading("result", part.source.tool_name)
-                elif (
-                    isinstance(part.source, WorkspaceSource | ImportedSource)
-                    and part.source.authority == "none"
-                ):
+        parts: Sequence[Any] = message.parts
+        for part in parts:
+            if (outcome := outcome_of(part)) not in (None, "denied"):
+                yield Reading("unclaimed", part.tool_name, gated.get(part.tool_name, frozenset()))
+                if is_earlier and outcome == "success":
+                    yield Reading("history", part.tool_name)
+            elif part.part_kind == "capability":
+                source = type(part.source).__name__
+                if source == "ToolResultSource":
+                    yield Reading("unclaimed", part.source.tool_name)
+                elif source in ("WorkspaceSource", "ImportedSource") and part.source.authority == "none":
                     yield Reading("untrusted", "A text that a capability added")
 
 
@@ -79,5 +86,5 @@ def from_provider(response: ModelResponse) -> Iterator[Reading]:
         if isinstance(part, NativeToolCallPart | NativeToolReturnPart):
             if part.tool_kind not in FRAMEWORK_TOOL_KINDS:
                 yield Reading("untrusted", f"The result of the provider's tool `{part.tool_name}`")
-        elif isinstance(part, TextPart) and part.citations:
+        elif getattr(part, "citations", None):
             yield Reading("untrusted", "A source that the provider cited")

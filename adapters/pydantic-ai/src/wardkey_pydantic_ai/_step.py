@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
-from datetime import timedelta
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -16,12 +15,11 @@ from pydantic_ai import (
     ToolReturnPart,
     UserPromptPart,
 )
-from pydantic_ai.messages import ModelRequestAttempt
 from pydantic_ai.models import Model, ModelRequestParameters
 
-from ._client import Client
-from ._errors import BlockedError
-from ._events import Audience, WireEvent
+from wardkey_client import BlockedError, Client, ServerUnavailableError
+
+from ._events import OnEvent, WireEvent, tell
 from ._models import renamed, wants_json
 from ._readings import from_provider
 from ._transcript import (
@@ -36,6 +34,12 @@ from ._turn import Turn
 
 MAX_RETRIES = 10
 """The most that a pipeline may be set to. The server counts them; this only bounds the loop."""
+
+
+def checked_pipeline(name: str) -> str:
+    if not name.strip("."):
+        raise ValueError(f"{name!r} is not the name of a pipeline.")
+    return name
 
 
 class Abort(BaseModel):
@@ -88,7 +92,7 @@ class Step:
     client: Client
     pipeline: str
     turn: Turn
-    audience: Audience
+    on_event: OnEvent | None
     model: Model
     messages: list[ModelMessage]
     parameters: ModelRequestParameters
@@ -96,8 +100,8 @@ class Step:
 
     def __post_init__(self) -> None:
         self.turn.charged_by = None
+        self._ctx = self.turn.ctx
         self._body = {
-            **self.turn.names(),
             "model": self.model.model_name,
             "tools": [tool.name for tool in self.parameters.function_tools],
             "messages": flatten_request(self.parameters.instruction_parts or [], self.messages),
@@ -114,10 +118,10 @@ class Step:
                 [TextPart(self._refusal(answer.abort))],
                 finish_reason="content_filter",
                 provider_name="wardkey",
-                provider_url=self.client._http.url,
+                provider_url=self.client.url,
             )
         if answer.messages is None or answer.tools is None or answer.model is None:
-            raise self.client._http.unavailable("its answer lacks the messages, the tools or the model")
+            raise ServerUnavailableError("The pipeline's answer lacks the messages, the tools or the model.")
         instructions, self.messages = rebuild_request(
             self.parameters.instruction_parts or [], self.messages, answer.messages
         )
@@ -133,19 +137,17 @@ class Step:
 
     async def settle(self, call_model: Callable[[], Awaitable[ModelResponse]]) -> ModelResponse:
         """Call the model until the pipeline accepts a reply, and return only that one."""
-        rejected: list[ModelRequestAttempt] = []
         for attempt in range(MAX_RETRIES + 1):
             response = await call_model()
             verdict = await self.judge(response, attempt)
             if isinstance(verdict, Reply):
-                # The framework adds their usage to the run's.
-                attempts = [*rejected, *(response.failed_attempts or ())]
-                return replace(verdict.response(), failed_attempts=attempts or None)
-            rejected.append(_attempt(response))
+                return verdict.response()
+            if self._ctx is not None:
+                self._ctx.usage.incr(response.usage)
             # The next attempt reads it, though the history will not have it.
-            self.turn.session.note(from_provider(response))
+            self.turn.readings.note(from_provider(response))
             self.messages = [*self.messages, response, _feedback(response, verdict)]
-        raise self.client._http.unavailable(f"it asked for more than {MAX_RETRIES} retries")
+        raise ServerUnavailableError(f"The pipeline asked for more than {MAX_RETRIES} retries.")
 
     async def judge(self, response: ModelResponse, attempt: int, streamed: int = 0) -> Reply | str:
         """Run the output phases, and return the reply to deliver or the feedback for a retry.
@@ -170,7 +172,7 @@ class Step:
         if answer.retry is not None:
             return answer.retry
         if answer.messages is None:
-            raise self.client._http.unavailable("its answer lacks the reply")
+            raise ServerUnavailableError("The pipeline's answer lacks the reply.")
         parts, added = rebuild_reply(response, answer.messages)
         parts, notices = await self._without_hidden_calls(parts)
         # A paused reply goes on in another response, and that one gets the footer.
@@ -191,14 +193,14 @@ class Step:
                 "call_id": part.tool_call_id,
                 "reason": "the tool is not on offer",
             }
-            await self.audience.tell(WireEvent(type="withheld", data=data))
+            await tell(self._ctx, self.on_event, WireEvent(type="withheld", data=data))
             notices.append(f"The call to {part.tool_name} was not made: {data['reason']}.")
         return kept, notices
 
     async def _ask(self, route: Literal["request", "reply"], body: dict[str, Any]) -> _Answer:
-        answer = await self.client._run_pipeline(self.pipeline, route, body, _Answer)
+        answer = await self.turn.session(self.client).run_pipeline(self.pipeline, route, body, _Answer)
         for event in answer.events:
-            await self.audience.tell(event)
+            await tell(self._ctx, self.on_event, event)
         # As at the gateway, a host can tell a refusal from the model's own words.
         if (
             answer.abort
@@ -206,7 +208,9 @@ class Step:
             and all(each.type != "abort" for each in answer.events)
         ):
             data = answer.abort.model_dump(include={"phase", "reason", "metadata"})
-            await self.audience.tell(WireEvent(type="abort", processor=answer.abort.processor, data=data))
+            await tell(
+                self._ctx, self.on_event, WireEvent(type="abort", processor=answer.abort.processor, data=data)
+            )
         return answer
 
     def _refusal(self, abort: Abort, structured: bool = False) -> str:
@@ -223,15 +227,3 @@ def _feedback(rejected: ModelResponse, feedback: str) -> ModelRequest:
         for call in rejected.tool_calls
     ]
     return ModelRequest([*results, UserPromptPart(feedback)])
-
-
-def _attempt(rejected: ModelResponse) -> ModelRequestAttempt:
-    return ModelRequestAttempt(
-        model_name=rejected.model_name or "",
-        provider_name=rejected.provider_name,
-        outcome="rejected",
-        kind="retry",
-        timestamp=rejected.request_timestamp or rejected.timestamp,
-        duration=rejected.duration or timedelta(),
-        usage=rejected.usage,
-    )

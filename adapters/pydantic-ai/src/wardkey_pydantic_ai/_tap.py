@@ -5,17 +5,21 @@ on that client, and do nothing for a request that no tap waits for.
 """
 
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import aclosing, contextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
-from pydantic_ai import UserError
-from pydantic_ai.models import Model
+from pydantic_ai import ModelResponse, UserError
+from pydantic_ai.models import Model, StreamedResponse
 
-from ._errors import BlockedError, WardkeyError
-from ._events import Audience, WireEvent
-from ._http import id_headers, refusal
+from wardkey_client import BlockedError, Client, WardkeyError
+from wardkey_client.adapter import id_headers, refusal
+
+from ._events import WireEvent, tell
+from ._models import Intercepted, is_gateway, layers, wants_json
+from ._turn import Turn, setting
+from ._words import misleads_gateway
 
 _FINAL_CODES = {"over_budget": 400, "foreign_session": 403, "calls_refused": 400}
 """The gateway's refusals that no other attempt or model may get round, and their statuses."""
@@ -47,28 +51,77 @@ class _Frame(BaseModel):
     error: _Error | None = None
 
 
+def through_gateway(model: Model, server: str | None, turn: Turn) -> Model:
+    """Wrap a model that passes the gateway, once. Any other is left alone."""
+    if server is None or not is_gateway(model.base_url, server):
+        return model
+    return model if any(isinstance(each, _Tapped) for each in layers(model)) else _Tapped(model, turn, server)
+
+
+class _Tapped(Intercepted):
+    def __init__(self, wrapped: Model, turn: Turn, server: str) -> None:
+        super().__init__(wrapped, turn)
+        self._server = server
+
+    async def _request(self, messages: Any, settings: Any, parameters: Any) -> ModelResponse:
+        tap = Tap(self, await self._introduce(messages))
+        with tap.raising(wants_json(parameters)), setting(_waiting, tap):
+            return await self.wrapped.request(messages, settings, parameters)
+
+    @asynccontextmanager
+    async def _stream(
+        self, messages: Any, settings: Any, parameters: Any, ctx: Any
+    ) -> AsyncIterator[StreamedResponse]:
+        tap = Tap(self, await self._introduce(messages))
+        with tap.raising(wants_json(parameters)):
+            async with AsyncExitStack() as stack:
+                # Only while it opens: a stream may be read and closed in other tasks.
+                with setting(_waiting, tap):
+                    opening = self.wrapped.request_stream(messages, settings, parameters, ctx)
+                    stream = await stack.enter_async_context(opening)
+                yield stream
+
+    async def _introduce(self, messages: Any) -> dict[str, str]:
+        """Tell the server what the request itself does not show, and return the names for its headers."""
+        sdk: Any = getattr(self.wrapped, "client", None)
+        if (http := getattr(sdk, "_client", None)) is None:
+            raise UserError("Only a model on the `openai` or the `anthropic` SDK can use the gateway.")
+        for kind, hook in (("request", _on_request), ("response", _on_response)):
+            if hook not in http.event_hooks[kind]:
+                http.event_hooks[kind].insert(0, hook)
+        # The SDK's own connections have the host's settings for TLS.
+        key = getattr(sdk, "api_key", None) or getattr(sdk, "auth_token", None) or ""
+        turn, client = self.turn, Client(self._server, key, connections=http)
+        turn.claims_under(client)
+        # The gateway tells who wrote a user's message by its place, unless there is a parent run. So one is
+        # named also where the place would mislead it, and the user's own words go separately.
+        is_mixed = turn.is_delegated or misleads_gateway(messages, set(turn.readings.words))
+        session = turn.session(client)
+        await session.flush(with_words=is_mixed)
+        return session.names() | ({"parent_run": turn.run} if is_mixed else {})
+
+
 class Tap:
     """Serves one request of a model whose base URL is the gateway's."""
 
-    def __init__(self, model: Model, audience: Audience, names: Mapping[str, str]) -> None:
+    def __init__(self, model: _Tapped, names: Mapping[str, str]) -> None:
         self._model = model
         self._headers = id_headers(names)
-        self._audience = audience
         self.hard_abort: WardkeyError | None = None
         self.any_abort: BlockedError | None = None
 
     @contextmanager
-    def attached(self) -> Iterator[None]:
-        """Listen to the requests that the model sends from within the block, for as long as they last."""
-        http = sdk_of(self._model)._client
-        for kind, hook in (("request", _on_request), ("response", _on_response)):
-            if hook not in http.event_hooks[kind]:
-                http.event_hooks[kind].insert(0, hook)
-        token = _waiting.set(self)
+    def raising(self, is_structured: bool) -> Iterator[None]:
         try:
             yield
-        finally:
-            _waiting.reset(token)
+        except Exception as error:
+            # As a `ModelAPIError`, a block would be retried, or handed to a fallback model.
+            if self.hard_abort is not None:
+                raise self.hard_abort from error
+            raise
+        # Readable text is no structured output, and the framework would only ask again.
+        if abort := self.hard_abort or (self.any_abort if is_structured else None):
+            raise abort
 
     def is_for_gateway(self, request: Any) -> bool:
         return str(request.url).startswith(f"{str(self._model.base_url).rstrip('/')}/")
@@ -109,7 +162,7 @@ class Tap:
             # The SDK reads the same bytes, and reports them if they are no answer.
             return
         for event in frame.wardkey.events:
-            await self._audience.tell(event)
+            await tell(self._model.ctx, self._model.turn.on_event, event)
             if event.type == "abort":
                 found = _Finding.model_validate({**event.data, "processor": event.processor or ""})
                 self.any_abort = BlockedError(f"Blocked by {found.processor}: {found.reason}", **dict(found))
@@ -117,13 +170,6 @@ class Tap:
             self.hard_abort = BlockedError(frame.error.message, **dict(frame.error.wardkey or _Finding()))
         elif frame.error and (status := _FINAL_CODES.get(code := str(frame.error.code))):
             self.hard_abort = refusal(status, code, frame.error.message)
-
-
-def sdk_of(model: Model) -> Any:
-    sdk = getattr(model, "client", None)
-    if getattr(sdk, "_client", None) is None:
-        raise UserError("Only a model on the `openai` or the `anthropic` SDK can use the gateway.")
-    return sdk
 
 
 async def _on_request(request: Any) -> None:

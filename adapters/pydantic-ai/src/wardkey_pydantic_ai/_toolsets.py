@@ -7,6 +7,7 @@ part of a tool which renaming and `prepare` functions leave alone.
 """
 
 import inspect
+import sys
 from collections.abc import Callable
 from contextvars import ContextVar
 from copy import copy
@@ -17,20 +18,24 @@ from typing import Any
 from pydantic_ai import (
     AbstractToolset,
     CombinedToolset,
+    FunctionToolset,
     ModelResponse,
     RunContext,
+    ToolCallPart,
     ToolsetTool,
     UserError,
     WrapperToolset,
 )
+from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.toolsets import DynamicToolset, ToolsetFunc
 from pydantic_ai.toolsets.abstract import SchemaValidatorProt
 from pydantic_core import SchemaValidator
 
+from wardkey_client.adapter import McpAuth, Reading
+
 from ._approvals import denied_calls, report_declines
-from ._attempt import Attempt
-from ._mcp import is_served, passing
-from ._readings import FRAMEWORK_TOOL_KINDS, Reading
+from ._call import Call
+from ._readings import FRAMEWORK_TOOL_KINDS
 from ._scope import Options, Scope, current, scope_of
 from ._subagents import inherit_in_subagents
 from ._turn import Turn, known_turn, setting, turn_of
@@ -50,6 +55,36 @@ def require_gate(ctx: RunContext[Any], name: str) -> str:
             f"No guard covers `{name}`, so it was not run. List `Guard` first among the agent's capabilities."
         )
     return mark.name if isinstance(mark := tools[name].args_validator, _Mark) else name
+
+
+@dataclass
+class RequireGate(AbstractCapability[Any]):
+    """Refuses these calls, or with `None` all calls, unless a guard covers them."""
+
+    calls: set[str] | None
+
+    async def before_tool_execute(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, args: Any, **_: Any
+    ) -> Any:
+        if self.calls is None or call.tool_call_id in self.calls:
+            require_gate(ctx, call.tool_name)
+        return args
+
+
+def _definitions(ctx: RunContext[Any]) -> dict[str, Any]:
+    """The guarded tools on offer, each with the schema of the arguments that the policy will see."""
+    definitions: dict[str, Any] = {}
+    for name, tool in ((ctx.tool_manager and ctx.tool_manager.tools) or {}).items():
+        if isinstance(mark := tool.args_validator, _Mark) and tool.tool_def.kind in (
+            "function",
+            "unapproved",
+        ):
+            schema, sole = dict(tool.tool_def.parameters_json_schema), mark.sole_parameter
+            if sole is not None:
+                shared = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
+                schema = {"type": "object", "properties": {sole: schema}, "required": [sole], **shared}
+            definitions[name] = {"description": tool.tool_def.description or "", "inputSchema": schema}
+    return definitions
 
 
 def _is_gated(tool: ToolsetTool[Any]) -> bool:
@@ -96,6 +131,8 @@ class _Mark:
     validator: SchemaValidator | SchemaValidatorProt
     name: str
     at_root: bool
+    sole_parameter: str | None = None
+    """A parameter whose fields the model sees as the tool's own. The policy sees them under its name."""
 
     def validate_json(self, *args: Any, **kwargs: Any) -> Any:
         return self.validator.validate_json(*args, **kwargs)
@@ -119,7 +156,9 @@ class Gate(WrapperToolset[Any]):
         return {name: self._marked(name, tool) for name, tool in (await self.wrapped.get_tools(ctx)).items()}
 
     def _marked(self, name: str, tool: ToolsetTool[Any]) -> ToolsetTool[Any]:
-        return replace(tool, args_validator=_Mark(tool.args_validator, name, at_root=False))
+        own = self.wrapped.tools.get(name) if isinstance(self.wrapped, FunctionToolset) else None
+        sole = own.function_schema.single_arg_name if own else None
+        return replace(tool, args_validator=_Mark(tool.args_validator, name, False, sole))
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
@@ -136,23 +175,34 @@ class Gate(WrapperToolset[Any]):
         # A wrapper may call another tool than the model did. That one is judged under its own name.
         called = outer.called_as.get(name, name) if outer else name
         if (outer is None or outer.claimed is None) and self._leaves_to_gateway(scope, called):
-            await turn.brief(self.options.client)
+            session = turn.session(self.options.client)
+            await session.flush()
             try:
-                with setting(passing, turn.names()):
+                with session:
                     return await self.wrapped.call_tool(name, tool_args, ctx, tool)
             finally:
                 # The policy knows it by the gateway's name, whatever the model calls it.
-                turn.session.note([Reading("result", name)])
-        attempt = Attempt(scope, called, tool_args, ctx.tool_call_id, ctx, tool.tool_def)
-        return await attempt.execute(lambda arguments: self.wrapped.call_tool(name, arguments, ctx, tool))
+                turn.readings.note([Reading("unclaimed", name)])
+        call = Call(scope, called, lambda arguments: self.wrapped.call_tool(name, arguments, ctx, tool), ctx)
+        return await call.make(tool_args, _definitions(ctx))
 
     def _leaves_to_gateway(self, scope: Scope, called: str) -> bool:
-        return (
-            # The gateway would not hold a call to the declared action.
-            scope.declared is None
-            and any(fnmatchcase(called, glob) for glob in self.options.mcp_gateway)
-            and is_served(self.wrapped, called, self.options.client._http)
-        )
+        """Whether Wardkey's MCP gateway claims the call. Refuses one that it would put in another session."""
+        # Importing it needs an extra, and whoever has such a toolset has imported it.
+        mcp, client = sys.modules.get("pydantic_ai.mcp"), self.options.client
+        is_named = any(fnmatchcase(called, glob) for glob in self.options.mcp_gateway)
+        # The gateway would not hold a call to the declared action.
+        if not is_named or scope.declared or mcp is None or not isinstance(self.wrapped, mcp.MCPToolset):
+            return False
+        transport = self.wrapped.client.transport
+        if (auth := getattr(transport, "auth", None)) == client.mcp_auth():
+            return True
+        if isinstance(auth, McpAuth) or getattr(transport, "url", None) == f"{client.url}/mcp":
+            raise UserError(
+                f"`{called}` would not run in the guard's session, so it was not run. "
+                "Give its toolset `auth=client.mcp_auth()`, with the guard's client."
+            )
+        return False
 
     def _turn(self, ctx: RunContext[Any]) -> Turn:
         return turn_of(ctx)
@@ -197,11 +247,8 @@ class _RootGate(Gate):
             return await super().call_tool(name, tool_args, ctx, tool)
         # Nothing shows beforehand that a wrapper will go round the gate, but it must not pass unnoticed.
         reached: list[Gate] = []
-        token = _gates_reached.set(reached)
-        try:
+        with setting(_gates_reached, reached):
             result = await self.wrapped.call_tool(name, tool_args, ctx, tool)
-        finally:
-            _gates_reached.reset(token)
         if not reached:
             raise UserError(
                 f"A wrapper toolset answered `{name}` without the guard, and may have run it. A wrapper must "

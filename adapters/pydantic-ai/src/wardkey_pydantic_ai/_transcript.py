@@ -14,7 +14,6 @@ from pydantic_ai import (
     ModelRequestPart,
     ModelResponse,
     ModelResponsePart,
-    RetryFeedbackPart,
     SystemPromptPart,
     TextContent,
     TextPart,
@@ -134,7 +133,7 @@ def _is_added(message: Message, role: str) -> bool:
     return message.id is None and message.role == role
 
 
-def _flat(part: Part) -> dict[str, Any] | None:
+def _flat(part: Any) -> dict[str, Any] | None:
     match part:
         case InstructionPart() | SystemPromptPart():
             return {"role": "system", "text": part.content}
@@ -146,11 +145,11 @@ def _flat(part: Part) -> dict[str, Any] | None:
                 if isinstance(item, str | TextContent)
             )
             return {"role": "user", "text": "\n".join(texts)}
-        case RetryFeedbackPart():
-            return {
-                "role": "user",
-                "text": part.content if isinstance(part.content, str) else part.model_response(),
-            }
+        case _ if part.part_kind in ("retry-feedback", "retry-prompt"):
+            text = part.content if isinstance(part.content, str) else part.model_response()
+            if getattr(part, "tool_name", None) is None:
+                return {"role": "user", "text": text}
+            return {"role": "tool", "text": text, "tool": {"id": part.tool_call_id, "name": part.tool_name}}
         case TextPart():
             return {"role": "assistant", "text": part.content}
         case ToolCallPart():
@@ -180,7 +179,7 @@ def _edited(part: Any, text: str) -> Any:
                 with suppress(ValueError):
                     value = from_json(text)
             return replace(part, content=[value, *part.files] if part.files else value)
-        case TextPart():
+        case _ if getattr(part, "citations", None):
             # Citations quote the old text, and point into it.
             return replace(part, content=text, citations=None)
         case _:

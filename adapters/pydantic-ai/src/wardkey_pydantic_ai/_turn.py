@@ -3,18 +3,22 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from pydantic_ai import ModelMessage, ModelResponse, RunContext, UserError
-from pydantic_ai._run_context import get_current_run_context
 
-from ._client import Client
-from ._errors import WardkeyError
-from ._marks import Mark, digest, first_run, key_digest, last_run, mark_of, put_mark
-from ._readings import Reading, earlier_results, readings_in
-from ._session import Session
+from wardkey_client import Client, Session, WardkeyError
+from wardkey_client.adapter import Reading, Readings, digest, key_digest
+
+from ._events import OnEvent
+from ._framework import current_run
+from ._readings import MARK_KEY, RUN_KEY, Mark, mark_of, readings_in, run_of
 from ._words import Prompt, marked_words, own_words
+
+if TYPE_CHECKING:
+    from ._subagents import Subagent
 
 EndUser: TypeAlias = str | Callable[[RunContext[Any]], str | None]
 T = TypeVar("T")
@@ -25,54 +29,57 @@ enclosing: ContextVar["Turn | None"] = ContextVar("wardkey_enclosing", default=N
 """The turn whose tool or output function is running."""
 
 
+@dataclass(eq=False, repr=False)
 class Turn:
-    def __init__(self, session: Session, parent: "Turn | None" = None, run: str | None = None) -> None:
-        self.session = session
-        self.parent = parent
-        self.is_delegated = parent is not None
-        self.ctx: RunContext[Any] | None = None
-        self.is_guarded = False
-        self.charged_by: Client | None = None
-        """The client whose pipeline has charged the latest response to the budget."""
-        self.reached_gate: set[str | None] = set()
-        """The ids of the tool calls that no hook or wrapper has answered before the gate."""
-        self._keys: set[str] = set()
-        self._run = run
-        self._said: list[str] = []
+    readings: Readings
+    ctx: RunContext[Any] | None = None
+    parent: "Turn | None" = None
+    is_delegated: bool = False
+    is_guarded: bool = False
+    subagent: "Subagent | None" = None
+    gateway: str | None = None
+    """The address of this run's `Gateway`, or of the one that it inherits. So is `on_event`."""
+    on_event: OnEvent | None = None
+    held_message: str | None = None
+    """The server's words on the held calls of earlier turns."""
+    charged_by: Client | None = None
+    """The client whose pipeline has charged the latest response to the budget."""
+    reached_gate: set[str | None] = field(default_factory=set)
+    """The ids of the tool calls that no hook or wrapper has answered before the gate."""
+    _keys: set[str] = field(default_factory=set)
+    _said: list[str] = field(default_factory=list)
 
     @classmethod
     def of_run(cls, ctx: RunContext[Any]) -> "Turn":
         if ctx.conversation_id is None or ctx.run_id is None:
             raise WardkeyError("A guarded tool can be called only within an agent run.")
         history, prompt = _opening(ctx)
-        outer = get_current_run_context()
         if (parent := enclosing.get()) is not None:
-            turn = cls(parent.session, parent)
-        elif outer is not None and outer.run_id != ctx.run_id and outer.tool_name is not None:
-            turn = cls(Session(ctx.conversation_id, []))
-            turn.is_delegated = True
-            turn.session.note([Reading("untrusted", "A task from an agent that is not guarded")])
+            turn = cls(parent.readings, ctx, parent, True, gateway=parent.gateway, on_event=parent.on_event)
+        elif doubt := _doubt_about_prompt(ctx):
+            turn = cls(Readings(ctx.conversation_id), ctx, is_delegated=True)
+            turn.readings.note([Reading("untrusted", doubt)])
         else:
-            turn = cls(Session(ctx.conversation_id, own_words(history, prompt)))
-            known = marked_words(history)
-            turn._said = [said for said in map(digest, turn.session.words) if said not in known]
-        turn.ctx = ctx
+            turn = cls(Readings(ctx.conversation_id), ctx)
+            turn.readings.words, known = own_words(history, prompt), marked_words(history)
+            turn._said = [said for said in map(digest, turn.readings.words) if said not in known]
         # Now, since a history processor may put a summary in their place.
-        turn._note_history(history)
+        turn.readings.note(readings_in(history, turn.readings.session, is_earlier=True))
         return turn
 
     @classmethod
     def of_messages(cls, messages: Sequence[ModelMessage], client: Client) -> "Turn":
-        """That of a run that is over."""
-        responses = [message for message in messages if isinstance(message, ModelResponse)]
-        mark, run = mark_of(responses[-1]) if responses else None, last_run(responses)
+        """The turn of a run that is over."""
+        last = latest_response(messages)
+        mark, run = (mark_of(last), run_of(last)) if last else (None, None)
         if mark is None or run is None or key_digest(client, mark.session) not in mark.keys:
             raise UserError(
                 "This result's labels are unknown, so nothing was stored. It must be that of a finished run "
                 "with a `Guard` or a `Gateway`, under the same key as the memory's guard."
             )
-        turn = cls(Session(mark.session, own_words(messages, None)), run=run)
-        turn._note_history(messages)
+        turn = cls(Readings(mark.session))
+        turn.run, turn.readings.words = run, own_words(messages, None)
+        turn.readings.note(readings_in(messages, mark.session, is_earlier=True))
         return turn
 
     @cached_property
@@ -80,16 +87,18 @@ class Turn:
         """Not asked before the run's first node, which may find a prompt in the history."""
         if self.parent is not None:
             return self.parent.run
-        return self._run or (self.ctx and first_run(self.ctx)) or self.session.name
+        return (self.ctx and _first_run(self.ctx)) or self.readings.session
 
-    def names(self) -> dict[str, str]:
-        """How a request says where it belongs. A sub-agent is part of its parent's run."""
-        names = {"session": self.session.name, "run": self.run}
-        if self.is_delegated:
-            names["parent_run"] = self.run
-        if self.session.end_user is not None:
-            names["end_user"] = self.session.end_user
-        return names
+    def session(self, client: Client) -> Session:
+        """This turn under one key, with a note of all that its models have read so far."""
+        self.observe()
+        return Session(client, self.readings, run=self.run, is_subagent=self.is_delegated)
+
+    def observe(self) -> None:
+        if self.ctx is not None:
+            self.readings.note(readings_in(self.ctx.messages, self.readings.session, is_earlier=False))
+        if self.parent is not None:
+            self.parent.observe()
 
     def identify(self, end_user: EndUser | None) -> "Turn":
         if end_user is not None:
@@ -98,44 +107,26 @@ class Turn:
                 raise UserError(
                     "`end_user` found nobody, so nothing was done. It must give a name as a string."
                 )
-            self.session.belongs_to(name)
+            if self.readings.end_user not in (None, name):
+                raise UserError("This run names two different end users. Give `end_user` in one place.")
+            self.readings.end_user = name
         return self
 
-    def mark(self, response: ModelResponse, gated: Iterable[str]) -> None:
-        earlier = mark_of(response)
-        mark = Mark(
-            session=self.session.name,
-            said=sorted({*self._said, *(earlier.said if earlier else ())}),
-            gated=sorted(
-                {*gated, *(earlier.gated if earlier and earlier.session == self.session.name else ())}
-            ),
-            keys=sorted(self._keys),
-        )
-        put_mark(response, self.run, mark)
-
     def claims_under(self, client: Client) -> None:
-        self._keys.add(key_digest(client, self.session.name))
+        self._keys.add(key_digest(client, self.readings.session))
         # A sub-agent's key joins only when it is used, since another key costs the session its trust.
         if self.parent is None:
-            self.session.join(client, is_guest=False)
+            self.readings.join(client, is_guest=False)
 
-    def observe(self) -> None:
-        if self.ctx is not None:
-            self.session.note(readings_in(self.ctx.messages, self.session.name))
-        if self.parent is not None:
-            self.parent.observe()
-
-    async def brief(self, client: Client, *, with_words: bool = True) -> None:
-        """Tell the server what it needs to judge a call under this key."""
-        self.observe()
-        side = self.session.join(client, is_guest=self.parent is not None)
-        await self.session.tell(side, self.run if with_words else None)
-
-    async def recall(self, client: Client, store: str) -> None:
-        await self.session.recall(self.session.join(client, is_guest=self.parent is not None), store)
-
-    def _note_history(self, history: Sequence[ModelMessage]) -> None:
-        self.session.note([*earlier_results(history), *readings_in(history, self.session.name)])
+    def mark(self, response: ModelResponse, gated: Iterable[str]) -> None:
+        earlier, session = mark_of(response), self.readings.session
+        mark = Mark(
+            session=session,
+            said=sorted({*self._said, *(earlier.said if earlier else ())}),
+            gated=sorted({*gated, *(earlier.gated if earlier and earlier.session == session else ())}),
+            keys=sorted(self._keys),
+        )
+        response.metadata = {**(response.metadata or {}), RUN_KEY: self.run, MARK_KEY: mark.model_dump()}
 
 
 def known_turn(ctx: RunContext[Any]) -> Turn | None:
@@ -150,10 +141,8 @@ def turn_of(ctx: RunContext[Any]) -> Turn:
     return known_turn(ctx) or Turn.of_run(ctx)
 
 
-def checked_end_user(end_user: EndUser | None) -> EndUser | None:
-    if end_user is None or callable(end_user) or (isinstance(end_user, str) and end_user):
-        return end_user
-    raise ValueError("`end_user` must be a name, or a function from the run context to one.")
+def latest_response(messages: Sequence[ModelMessage]) -> ModelResponse | None:
+    return next((message for message in reversed(messages) if isinstance(message, ModelResponse)), None)
 
 
 @contextmanager
@@ -163,6 +152,33 @@ def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
         yield
     finally:
         variable.reset(token)
+
+
+def _doubt_about_prompt(ctx: RunContext[Any]) -> str | None:
+    """Why a model may have written the prompt of a run that no guarded call started."""
+    if current_run is None:
+        return "A prompt whose author this version of Pydantic AI does not show"
+    outer = current_run()
+    if outer is None or outer.run_id == ctx.run_id or outer.run_id in running.get({}):
+        return None
+    return "A task from an agent that is not guarded"
+
+
+def _first_run(ctx: RunContext[Any]) -> str | None:
+    """The id of the framework run that began this turn. A resume has a new id, but no prompt."""
+    if ctx.prompt is not None:
+        return ctx.run_id
+    for message in reversed(ctx.messages):
+        if not isinstance(message, ModelResponse):
+            continue
+        is_earlier = message.run_id != ctx.run_id
+        if is_earlier and not message.tool_calls:
+            break
+        if run := run_of(message):
+            return run
+        if is_earlier:
+            return message.run_id or ctx.run_id
+    return ctx.run_id
 
 
 def _opening(ctx: RunContext[Any]) -> tuple[Sequence[ModelMessage], Prompt | None]:

@@ -6,22 +6,13 @@ marks is judged by its shape.
 """
 
 from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
-from pydantic_ai import (
-    CapabilityPart,
-    CompactionPart,
-    ModelMessage,
-    ModelRequest,
-    ModelResponse,
-    RetryFeedbackPart,
-    TextContent,
-    ToolReturnPart,
-    UserContent,
-    UserPromptPart,
-)
+from pydantic_ai import ModelMessage, ModelRequest, ModelResponse, TextContent, UserContent, UserPromptPart
 
-from ._marks import digest, mark_of
-from ._readings import is_result
+from wardkey_client.adapter import digest
+
+from ._readings import mark_of, outcome_of
 
 Prompt = str | Sequence[UserContent]
 
@@ -48,15 +39,21 @@ def misleads_gateway(messages: Sequence[ModelMessage], words: Collection[str]) -
     """Whether a provider would get other text as a user's message, or the user's words as a tool's."""
     for _, requests, _ in _gaps(messages):
         parts = [part for request in requests for part in request.parts]
-        if any(isinstance(part, RetryFeedbackPart | CapabilityPart | CompactionPart) for part in parts):
+        if any(_is_sent_as_users(part) for part in parts):
             return True
-        follows_result = any(isinstance(part, ToolReturnPart) for part in parts)
+        follows_result = any(part.part_kind in ("tool-return", "retry-prompt") for part in parts)
         for part in (part for request in requests for part in _prompts(request)):
             items = [part.content] if isinstance(part.content, str) else part.content
             texts = (item.content if isinstance(item, TextContent) else item for item in items)
             if any(isinstance(text, str) and (follows_result or text not in words) for text in texts):
                 return True
     return False
+
+
+def _is_sent_as_users(part: Any) -> bool:
+    if part.part_kind == "retry-prompt":
+        return part.tool_name is None
+    return part.part_kind in ("retry-feedback", "capability", "compaction")
 
 
 def _gaps(
@@ -81,7 +78,7 @@ def _by_shape(
     run = before.run_id if before else None
     if run is not None and after and after.run_id == run:
         return
-    if any(is_result(part) for request in requests for part in request.parts):
+    if any(outcome_of(part) for request in requests for part in request.parts):
         return
     for request in requests:
         if len(prompts := _prompts(request)) == 1 and (request.run_id is None or request.run_id != run):

@@ -75,6 +75,8 @@ class Action(_Answer):
     review_url: str | None = None
     ask: str | None = None
     """While it is pending, who is asked: `reviewer` or `end_user`."""
+    question: str | None = None
+    """While the end user is asked: one sentence that is fit to show them."""
     can_remember: bool = False
     """Whether an approval with `remember` could let later calls pass."""
     waiting: bool = False

@@ -56,7 +56,7 @@ class Attempt:
     declared: str | None
     approved: str | None
     remember: Literal["session"] | None
-    definition: Mapping[str, Any] | None
+    definitions: Mapping[str, Mapping[str, Any]]
     record: Callable[[Any], Any] | None
     had_no_effect: Callable[[BaseException], bool] | None
     _token: str = field(default_factory=lambda: secrets.token_hex(16))
@@ -95,8 +95,8 @@ class Attempt:
         await self.session.flush()
         # A claim that was dropped half-way would leave a person to reconcile a tool that never ran.
         action = await _to_completion(self._claim(self.declared))
-        if action.verdict.cause == "undeclared_tool" and self.definition is not None:
-            await self.session.client._define_once(self.tool, self.definition)
+        if action.verdict.cause == "undeclared_tool":
+            await self.session.client._define_once(self.definitions)
         if action.id == self.approved and action.ask == "end_user":
             await self.session._answer(action, "approve", self.remember)
             action = await _to_completion(self._claim(action.id))

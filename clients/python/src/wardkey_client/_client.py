@@ -72,7 +72,9 @@ class Client:
         context: Mapping[str, Any] | None = None,
     ) -> Session:
         """Make the object for one turn of a conversation. It sends nothing yet. Needs an agent key."""
-        return Session(self, Readings(session, end_user), run=run, authority=authority, context=context)
+        readings = Readings(session, end_user)
+        readings.join(self, is_guest=False)
+        return Session(self, readings, run=run, authority=authority, context=context)
 
     def connections(self) -> AbstractAsyncContextManager[object]:
         """Keep connections to the server open within an `async with` block."""
@@ -223,12 +225,12 @@ class Client:
         answer = await self._http.post(f"/v1/sessions/{segment(session)}/{route}", stated(fields))
         return self._http.parsed(Labels, answer).labels
 
-    async def _define_once(self, tool: str, definition: Mapping[str, Any]) -> None:
-        """Show the server a tool, so that a policy can be drafted for it. No call depends on this."""
-        if tool not in self._defined:
-            self._defined.add(tool)
+    async def _define_once(self, definitions: Mapping[str, Mapping[str, Any]]) -> None:
+        """Show the server some tools, so that a policy can be drafted for them. No call depends on this."""
+        if new := {tool: each for tool, each in definitions.items() if tool not in self._defined}:
+            self._defined.update(new)
             with suppress(Exception), anyio.move_on_after(MAX_DEFINITION_SECONDS):
-                await self._http.post("/v1/tool-definitions", {"tools": {tool: definition}})
+                await self._http.post("/v1/tool-definitions", {"tools": new})
 
 
 class SyncClient:

@@ -77,9 +77,6 @@ class Session(_Notes):
         self.is_subagent = is_subagent
         self.authority = authority
         self.context = context
-        # A sub-agent's key joins only when it is used, since another key costs the session its trust.
-        if not is_subagent:
-            readings.join(client, is_guest=False)
 
     @property
     def _async(self) -> "Session":  # type: ignore[override]
@@ -124,6 +121,7 @@ class Session(_Notes):
         context: Mapping[str, Any] | None = None,
         model: Mapping[str, Any] | str | None = None,
         definition: Mapping[str, Any] | None = None,
+        offered: Mapping[str, Mapping[str, Any]] | None = None,
         record: Callable[[Any], Any] | None = None,
         had_no_effect: Callable[[BaseException], bool] | None = None,
     ) -> Outcome:
@@ -142,6 +140,7 @@ class Session(_Notes):
             authority: Facts for the policy, in place of the session's. So is `context`.
             model: The model that asked for the call.
             definition: The tool's `description` and `inputSchema`, sent once if the policy lacks the tool.
+            offered: The definitions of all tools on offer, by name, which are sent at the same time.
             record: Gives what to record of a result, in place of all of it.
             had_no_effect: Says whether an exception means that the tool changed nothing.
         """
@@ -156,7 +155,7 @@ class Session(_Notes):
             declared=action,
             approved=approved,
             remember=remember,
-            definition=definition,
+            definitions={**(offered or {}), **({tool: definition} if definition else {})},
             record=record,
             had_no_effect=had_no_effect,
         )
@@ -213,6 +212,7 @@ class Session(_Notes):
 
     async def flush(self, *, with_words: bool = True) -> list[str]:
         """Tell the server what has been noted, and return the labels that it last gave."""
+        # A sub-agent's key joins only when it is used, since another key costs the session its trust.
         self.readings.join(self.client, is_guest=self.is_subagent)
         return await self.readings.tell(self.client, with_words=with_words, run=self.run)
 

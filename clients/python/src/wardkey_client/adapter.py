@@ -1,7 +1,7 @@
 """The parts that only a framework's adapter needs."""
 
 from ._attempt import checked_wait, log_waiting
-from ._blocking import call_host
+from ._blocking import call_host, run_blocking
 from ._http import id_headers, refusal, server_url
 from ._json import exact_json
 from ._mcp import McpAuth
@@ -19,5 +19,6 @@ __all__ = [
     "key_digest",
     "log_waiting",
     "refusal",
+    "run_blocking",
     "server_url",
 ]
