@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
-import { WardkeyError } from "./errors.js";
-import { asJson, exactCopy, isPlainObject, type JsonObject } from "./json.js";
+import { exactCopy, isPlainObject, type JsonObject, WardkeyError } from "wardkey-client";
+import type { Resumption } from "./hold.js";
 
 /** The validation that Mastra applies on the way into a tool. */
 export type Parse = (input: unknown) => { data?: unknown; error?: unknown };
@@ -35,7 +35,8 @@ export function bindArguments(
   };
 
   const keepsApproved =
-    approved && isDeepStrictEqual(asJson(parseCopy(approved)), { data: approved });
+    approved &&
+    isDeepStrictEqual(JSON.parse(JSON.stringify(parseCopy(approved))), { data: approved });
   const source = exactCopy(keepsApproved ? approved : (given ?? {}), "arguments");
   const { data: shown, error } = parseCopy(source);
   if (error) return { invalid: error };
@@ -60,4 +61,16 @@ export function bindArguments(
   // An unstable schema is refused before a reviewer is asked.
   input();
   return { shown, settled, input, confirm };
+}
+
+/** What a tool is resumed with steers it as its arguments do, so it is judged with them. */
+export function withResumeData(binding: Binding, resumption: Resumption): JsonObject {
+  if (!binding.settled) {
+    throw new WardkeyError(
+      "unstable_schema",
+      "Mastra skips a resumed tool's schema, and this one transforms. Move that into the tool.",
+    );
+  }
+  resumption.resumeData = exactCopy(resumption.resumeData, "resumeData");
+  return { ...binding.shown, resumeData: exactCopy(resumption.resumeData, "resumeData") };
 }

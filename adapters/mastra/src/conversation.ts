@@ -1,8 +1,15 @@
 // Who wrote what in Mastra's messages.
-import type { MastraDBMessage } from "@mastra/core/agent";
+import { type MastraDBMessage, MessageList } from "@mastra/core/agent";
 
 /** The texts that a person wrote, among the messages that a host passed in. */
-export function userWords(messages: MastraDBMessage[]): string[] {
+export function userWords(input: unknown): string[] {
+  let messages: MastraDBMessage[];
+  try {
+    messages = new MessageList().add((input ?? []) as string, "input").get.input.db();
+  } catch {
+    // The run itself says what is wrong with its messages.
+    return [];
+  }
   let followsResult = false;
   return messages.flatMap((message) => {
     const { role, content } = message;
@@ -41,7 +48,8 @@ export function suspendedMessages(snapshot: Snapshot | undefined): Partial<Mastr
 
 type State = { messageList?: { messages?: Partial<MastraDBMessage>[] } };
 type Payload = { __streamState?: State; toolCallSuspended?: unknown };
-export interface Snapshot {
+export type ResumeContext = { snapshot?: Snapshot; resumeData?: unknown };
+interface Snapshot {
   context?: Record<string, { suspendPayload?: Payload } | undefined>;
 }
 

@@ -1,78 +1,49 @@
-import type { Action } from "./answers.js";
+// The adapter's own errors, and how any error reaches the host.
+import { MastraError } from "@mastra/core/error";
+import { WardkeyError } from "wardkey-client";
+import type { GuardOptions, Origin } from "./options.js";
 
-/** The base of every error that this package raises. `code` is stable; the message is not. */
-export class WardkeyError extends Error {
-  override name = "WardkeyError";
-  readonly code: string;
-  /** The action concerned, where there is one. */
-  declare readonly action: Action | undefined;
+const VERDICTS = ["denied", "pending", "rejected"];
 
-  constructor(code: string, message: string, action?: Action) {
-    super(message);
-    this.code = code;
-    // Mastra copies an error's enumerable fields into streams and saved history.
-    Object.defineProperty(this, "action", { value: action, enumerable: false });
+/** Never throws. With no handler, a fault of the gate itself or a spent budget becomes a warning. */
+export async function report(
+  { onError }: Pick<GuardOptions, "onError">,
+  error: unknown,
+  origin: Origin,
+): Promise<void> {
+  if (onError) {
+    try {
+      return await onError(error, origin);
+    } catch (fault) {
+      process.emitWarning(`Wardkey's onError handler threw ${fault}`);
+    }
   }
+  if (!(error instanceof WardkeyError)) return;
+  if (!VERDICTS.includes(error.code) || error.action?.verdict.cause === "over_budget")
+    process.emitWarning(error);
 }
 
-/** The policy forbids the call, or it is not the one that the host declared. Nothing ran. */
-export class DeniedError extends WardkeyError {
-  override name = "DeniedError";
-
-  constructor(message: string, action?: Action) {
-    super("denied", message, action);
-  }
+/** Mastra wraps whatever an agent's tool throws. */
+export function unwrap(error: unknown): unknown {
+  const isWrapper = error instanceof MastraError && error.id === "TOOL_EXECUTION_FAILED";
+  return isWrapper ? error.cause : error;
 }
 
-/** The call awaits a reviewer or the end user. Nothing ran. */
-export class ApprovalPendingError extends WardkeyError {
-  override name = "ApprovalPendingError";
-  declare readonly action: Action;
-
-  constructor(message: string, action: Action) {
-    super("pending", message, action);
-  }
+export function misconfigured(message: string): WardkeyError {
+  return new WardkeyError("misconfigured", message);
 }
 
-/** A person refused the call. Nothing ran. The reason, for the host alone, is in `action.review`. */
-export class RejectedError extends WardkeyError {
-  override name = "RejectedError";
-  declare readonly action: Action;
-
-  constructor(message: string, action: Action) {
-    super("rejected", message, action);
-  }
-}
-
-/** The server gave no usable answer. Nothing ran. */
-export class UnavailableError extends WardkeyError {
-  override name = "UnavailableError";
-
-  constructor(cause: string) {
-    super("unavailable", `Wardkey is unavailable (${cause}). Check the server and WARDKEY_URL.`);
-  }
-}
-
-/** The tool ran, but the server did not acknowledge its result. */
-export class EvidenceNotSavedError extends WardkeyError {
-  override name = "EvidenceNotSavedError";
-  declare readonly action: Action;
-  /** The hex SHA-256 of the result's JSON. */
-  readonly resultHash: string;
-
-  constructor(action: Action, resultHash: string, cause: unknown) {
-    const message =
-      `The tool ran, but its result (SHA-256 ${resultHash}) was not saved. ` +
-      `Do not run it again: reconcile action ${action.id}.`;
-    super("evidence_not_saved", message, action);
-    this.resultHash = resultHash;
-    Object.defineProperty(this, "cause", { value: cause, enumerable: false });
-  }
-}
-
-export function incompatible(method: string): WardkeyError {
+export function bypass(what: string): WardkeyError {
   return new WardkeyError(
     "unsupported",
-    `The guard needs ${method}, which this @mastra/core lacks. Install @mastra/core 1.85.`,
+    `${what} would bypass the agent's guard. Use generate() or stream(), or guardTool on each tool.`,
+  );
+}
+
+/** Refuses the one feature that needs a part of Mastra which is not public. */
+export function missingInternal(feature: string, internal: string, instead: string): WardkeyError {
+  return new WardkeyError(
+    "unsupported",
+    `${feature} needs ${internal}, which this version of Mastra lacks. Upgrade wardkey-mastra, or ${instead}.`,
   );
 }

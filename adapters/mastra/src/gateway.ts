@@ -1,11 +1,6 @@
-import {
-  type Block,
-  gatewayErrorSchema,
-  gatewayEventsSchema,
-  gatewayRefusalSchema,
-} from "./answers.js";
-import { WardkeyError } from "./errors.js";
-import { addressOf, keyOf } from "./router.js";
+import { abortEvent, WardkeyError } from "wardkey-client";
+import { z } from "zod/v4";
+import { addressOf } from "./router.js";
 import type { Step } from "./step.js";
 import type { Turn } from "./turn.js";
 import {
@@ -18,26 +13,30 @@ import {
   wrapModel,
 } from "./wrapping.js";
 
-/** Asked at every step, because a processor or a fallback can change the model. */
-export function passesGateway(model: Model, { client, options }: Turn): boolean {
-  const address = addressOf(model);
-  if (address !== undefined) return client.serves(address);
-  return options.isGateway?.({ provider: model.provider, modelId: model.modelId }) ?? false;
-}
+/** What no other model, and no further attempt, can get past. */
+export const refusalSchema = z.object({
+  code: z.enum(["over_budget", "foreign_session", "calls_refused"]),
+  message: z.string(),
+});
 
-/** The gateway judges a reply's calls by the request, and by what the model's key has been told. */
-export async function briefGateway(model: Model, turn: Turn): Promise<void> {
-  const { client, briefing } = turn;
-  const isNested = turn.parentRun !== undefined;
-  const key = await keyOf(model);
-  if (key) briefing.include(client.withKey(key), isNested);
-  await (isNested ? briefing.beforeCall() : briefing.beforeModel());
+const blockSchema = z.object({
+  message: z.string(),
+  wardkey: z.looseObject({ processor: z.string(), phase: z.string(), reason: z.string() }),
+});
+
+const eventsSchema = z.object({ events: z.array(z.looseObject({ type: z.string() })) });
+
+/** Asked at every step, because a processor or a fallback can change the model. */
+export function passesGateway(model: Model, { session, options }: Turn): boolean {
+  const address = addressOf(model);
+  if (address !== undefined) return session.client.serves(address);
+  return options.isGateway?.({ provider: model.provider, modelId: model.modelId }) ?? false;
 }
 
 /** Tells the gateway whose call it is, and reads its events out of the answer. */
 export function throughGateway(model: Model, step: Step): Model {
   return wrapModel(model, async (call, send) => {
-    const headers = { ...call.headers, ...idHeaders(step.turn) };
+    const headers = { ...call.headers, ...step.turn.session.headers };
     const reader = new EventReader(step);
     try {
       const result = await send(model, { ...call, headers, includeRawChunks: true });
@@ -78,7 +77,7 @@ class EventReader {
   async read(json: unknown): Promise<void> {
     if (typeof json !== "object" || json === null) return;
     if ("wardkey" in json) {
-      const events = gatewayEventsSchema.safeParse(json.wardkey).data?.events ?? [];
+      const events = eventsSchema.safeParse(json.wardkey).data?.events ?? [];
       this.#hasAborted ||= events.some(({ type }) => type === "abort");
       await this.step.emit(events);
     }
@@ -93,26 +92,13 @@ class EventReader {
   }
 
   async #readBlock(error: unknown): Promise<void> {
-    const refusal = gatewayRefusalSchema.safeParse(error).data;
+    const refusal = refusalSchema.safeParse(error).data;
     if (refusal) this.step.refusal = new WardkeyError(refusal.code, refusal.message);
-    const found = gatewayErrorSchema.safeParse(error).data;
+    const found = blockSchema.safeParse(error).data;
     if (!found) return;
     this.step.block = { ...found.wardkey, message: found.message };
-    if (!this.#hasAborted) await this.step.emit([abortEvent(found.wardkey)]);
+    if (!this.#hasAborted) await this.step.emit([abortEvent(this.step.block)]);
   }
-}
-
-export function abortEvent({ processor, phase, reason, metadata }: Block) {
-  return { type: "abort", processor, data: { phase, reason, metadata } };
-}
-
-export function idHeaders({ session, run, parentRun, endUser }: Turn): Record<string, string> {
-  const ids = { session, run, "parent-run": parentRun, "end-user": endUser };
-  // A header is bytes, which fetch takes as Latin-1.
-  const utf8 = (text: string) => Buffer.from(text).toString("latin1");
-  return Object.fromEntries(
-    Object.entries(ids).flatMap(([name, id]) => (id ? [[`x-wardkey-${name}`, utf8(id)]] : [])),
-  );
 }
 
 function parse(body: unknown): unknown {

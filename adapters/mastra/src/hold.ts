@@ -1,14 +1,16 @@
 import { randomUUID } from "node:crypto";
 import type { Agent, AgentExecutionOptionsBase } from "@mastra/core/agent";
 import type { FullOutput, MastraModelOutput } from "@mastra/core/stream";
+import { ApprovalPendingError, isPlainObject, WardkeyError } from "wardkey-client";
 import { z } from "zod/v4";
-import type { Snapshot } from "./conversation.js";
-import { WardkeyError } from "./errors.js";
-import { isPlainObject } from "./json.js";
+import type { ResumeContext } from "./conversation.js";
 
 /** A tool call that suspended its run to await a reviewer or the end user. */
 export interface HeldCall {
   runId: string;
+  /** The run's conversation, if it has a memory. */
+  threadId?: string;
+  resourceId?: string;
   toolCallId: string;
   actionId: string;
   tool: string;
@@ -62,12 +64,12 @@ export async function heldCalls(
   filter?: { threadId?: string; resourceId?: string },
 ): Promise<HeldCall[]> {
   const { runs } = await agent.listSuspendedRuns(filter);
-  return runs.flatMap(({ runId, toolCalls }) =>
+  return runs.flatMap(({ runId, threadId, resourceId, toolCalls }) =>
     toolCalls.flatMap(({ toolCallId, suspendPayload }) => {
       const hold = findHold(suspendPayload);
       if (!hold || !toolCallId) return [];
-      const { actionId, tool, reviewUrl, ask, reason, canRemember } = hold;
-      return [{ runId, toolCallId, actionId, tool, reviewUrl, ask, reason, canRemember }];
+      const { callId, isDeclined, resumption, ...shown } = hold;
+      return [{ runId, ...(threadId && { threadId, resourceId }), toolCallId, ...shown }];
     }),
   );
 }
@@ -81,12 +83,7 @@ export async function resume(
   runId: string | undefined,
   options?: ResumeOptions,
 ): Promise<FullOutput<unknown>> {
-  const held = await heldCall(agent, runId);
-  return agent.resumeGenerate(wakeUp(), {
-    ...options,
-    runId: held.runId,
-    toolCallId: held.toolCallId,
-  });
+  return agent.resumeGenerate(wakeUp(), { ...options, ...(await heldCall(agent, runId)) });
 }
 
 /** `resume`, as a stream. */
@@ -95,12 +92,21 @@ export async function resumeStream(
   runId: string | undefined,
   options?: ResumeOptions,
 ): Promise<MastraModelOutput<unknown>> {
-  const held = await heldCall(agent, runId);
-  return agent.resumeStream(wakeUp(), {
-    ...options,
-    runId: held.runId,
-    toolCallId: held.toolCallId,
-  });
+  return agent.resumeStream(wakeUp(), { ...options, ...(await heldCall(agent, runId)) });
+}
+
+/** What to suspend a run with, if the error says that its call is held. */
+export function holdOf(error: unknown, call: Pick<Hold, "tool" | "callId" | "resumption">) {
+  if (!(error instanceof ApprovalPendingError)) return undefined;
+  const { id, review_url, ask, verdict, can_remember } = error.action;
+  return {
+    ...call,
+    actionId: id,
+    reviewUrl: review_url ?? undefined,
+    ask: ask ?? undefined,
+    reason: verdict.reason ?? undefined,
+    canRemember: can_remember ?? undefined,
+  };
 }
 
 export function readHold(suspendPayload: unknown): Hold | undefined {
@@ -118,7 +124,7 @@ export function isDecline(resumeData: unknown): boolean {
 }
 
 /** Binds an answer to the action that the run was suspended on, if it was suspended on one. */
-export function hostAnswer(resumeData: unknown, snapshot?: Snapshot): HostAnswer | undefined {
+export function hostAnswer({ resumeData, snapshot }: ResumeContext = {}): HostAnswer | undefined {
   const approval = approvalSchema.safeParse(resumeData).data;
   const [hold] = Object.values(snapshot?.context ?? {}).flatMap(
     (step) => findHold(step?.suspendPayload?.toolCallSuspended) ?? [],
@@ -136,9 +142,9 @@ function findHold(payload: unknown): Hold | undefined {
   if (isPlainObject(payload)) return readHold(payload) ?? findHold(payload.suspendPayload);
 }
 
-async function heldCall(agent: Agent, runId: string | undefined): Promise<HeldCall> {
+async function heldCall(agent: Agent, runId: string | undefined) {
   const held = (await heldCalls(agent)).find((call) => call.runId === runId);
-  if (held) return held;
+  if (held) return { runId: held.runId, toolCallId: held.toolCallId };
   throw new WardkeyError(
     "not_held",
     `Run ${runId} has no held call. It was resumed already, or is not in this agent's storage.`,

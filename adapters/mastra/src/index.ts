@@ -1,17 +1,30 @@
-export { guard, guardModel } from "./agent.js";
-export type { Action, Label, Verification, WardkeyEvent } from "./answers.js";
-export { type Answer, type Declaration, type Input, type Review, Wardkey } from "./client.js";
 export {
+  type Action,
+  type Answer,
   ApprovalPendingError,
+  type ClientOptions,
+  currentActionId,
+  type Declaration,
   DeniedError,
   EvidenceNotSavedError,
+  type Input,
+  type Label,
+  type Notice,
+  noEffect,
   RejectedError,
+  type Review,
   UnavailableError,
+  type Verification,
+  verifyNotice,
+  Wardkey,
   WardkeyError,
-} from "./errors.js";
+  type WardkeyEvent,
+} from "wardkey-client";
+export { guard, guardModel } from "./agent.js";
 export { type HeldCall, heldCalls, type ResumeOptions, resume, resumeStream } from "./hold.js";
 export { mcpServer } from "./mcp.js";
 export { type ObserveOptions, observeHooks } from "./observe.js";
+export type { GuardOptions, ModelOptions, Origin } from "./options.js";
 export {
   type OpenDecisionOptions,
   openDecisionStep,
@@ -19,11 +32,3 @@ export {
   verifyDecisionStep,
 } from "./steps.js";
 export { guardTool } from "./tool.js";
-export type { ClientOptions } from "./transport.js";
-export {
-  currentActionId,
-  type GuardOptions,
-  type ModelOptions,
-  noEffect,
-  type Origin,
-} from "./turn.js";

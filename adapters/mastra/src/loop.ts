@@ -3,29 +3,31 @@ import { MessageList } from "@mastra/core/agent";
 import type { MastraMemory, MemoryConfig } from "@mastra/core/memory";
 import type { ProcessInputStepArgs, Processor } from "@mastra/core/processors";
 import { MASTRA_TOOL_MARKER } from "@mastra/core/tools";
-import { results, type Snapshot, suspendedMessages } from "./conversation.js";
+import { type ResumeContext, results, suspendedMessages } from "./conversation.js";
+import { report } from "./errors.js";
 import { servedName } from "./mcp.js";
 import { storesRead, WORKING_MEMORY_TOOLS } from "./memory.js";
 import { modelRecorder } from "./model.js";
+import { maySuspend } from "./options.js";
+import { afterInstructions } from "./prompt.js";
 import type { Run } from "./run.js";
-import type { Steps } from "./step.js";
+import { Steps } from "./step.js";
+import { droppingResumeData, guardBuiltTool, guardTool } from "./tool.js";
 import {
   type AnyTool,
   copyTool,
-  droppingResumeData,
-  guardBuiltTool,
-  guardTool,
+  type Execute,
   isGuarded,
   mapTools,
   type Tools,
-} from "./tool.js";
-import { maySuspend, originOf, type RunInfo, report, type Turn, turns } from "./turn.js";
+} from "./tool-copies.js";
+import { originOf, type RunInfo, type Turn, turns } from "./turn.js";
 
 /** What Mastra starts its loop with, after all defaults and per-call options are merged. */
 export interface Loop extends RunInfo {
   tools?: Tools;
   messageList: MessageList;
-  resumeContext?: { snapshot?: Snapshot; resumeData?: unknown };
+  resumeContext?: ResumeContext;
   llmRequestInputProcessors?: Processor[];
   options?: {
     prepareStep?: (step: ProcessInputStepArgs) => unknown;
@@ -39,136 +41,137 @@ export interface Loop extends RunInfo {
   };
 }
 
-/** Notes all that the run's model is about to read. */
-export function briefLoop(loop: Loop, run: Run, turn: Turn): Loop {
-  const { briefing, client, options } = turn;
-  if (!run.isNested) {
-    briefing.heard(run.words ?? []);
-  } else if (!sharesSession(run, turn)) {
-    briefing.sawUntrusted(client, "A prompt that a model in another session may have written.");
-  }
-  const history = [
-    ...loop.messageList.get.all.db(),
-    ...suspendedMessages(loop.resumeContext?.snapshot),
-  ];
-  const seen = results(history).filter(({ tool }) => bringsText(tool));
-  briefing.sawResults(seen.map(({ tool }) => servedName(loop.tools?.[tool], client) ?? tool));
-  for (const { tool, isHosted } of seen) {
-    const known = loop.tools?.[tool];
-    if (isHosted || (known && !known.execute)) briefing.sawUnclaimed(tool);
-  }
-  const { memory, memoryConfig } = loop._internal ?? {};
-  if (memory && options.memory !== false) {
-    const stores = storesRead(memory, { ...loop, memoryConfig }, run.threads);
-    if (stores.length) briefing.recalled(client, stores);
-  }
+/** Has the loop's model calls and tools share the turn. If `claims`, each tool must also win a grant. */
+export function takeOverLoop(loop: Loop, turn: Turn, run: Run | undefined, claims: boolean): Loop {
+  const { session, options } = turn;
+  const steps = new Steps(turn);
+  if (run) noteReadings(loop, run, turn, steps);
 
-  // Only this process knows the user's words and the other keys, and a resume may be in another.
-  const onFinish: NonNullable<Loop["options"]>["onFinish"] = async (result, ...rest) => {
-    if (result.finishReason === "suspended" || briefing.isSplit) {
-      await briefing.beforeCall().catch((error) => report(options, error, originOf(turn)));
-    }
-    return loop.options?.onFinish?.(result, ...rest);
-  };
-  return { ...loop, options: { ...loop.options, onFinish } };
-}
-
-/** Takes over each step's model, once the last processor has chosen it. */
-export function watchSteps(loop: Loop, steps: Steps): Loop {
-  const prepareStep = async (step: ProcessInputStepArgs) => {
-    const changes = stepChanges(await loop.options?.prepareStep?.(step));
-    const chosen = Reflect.get(changes, "model") ?? step.model;
-    const model = await steps.begin({ ...step, ...changes, model: chosen });
-    return model ? { ...changes, model } : changes;
-  };
-  return {
-    ...loop,
-    options: { ...loop.options, prepareStep },
-    // First, so that no cache keeps a reply that was stopped.
-    llmRequestInputProcessors: [steps.tripwire(), ...(loop.llmRequestInputProcessors ?? [])],
-  };
-}
-
-/** Claims nothing, but has whatever a tool starts share the turn. */
-export function shareTurn(loop: Loop, turn: Turn, steps: Steps): Loop {
-  return enterTools(loop, turn, (name, tool) =>
-    copyTool(tool, {
-      async execute(input, context) {
-        try {
-          return await tool.execute?.(input, context);
-        } finally {
-          const isClaimed = isGuarded(tool) || steps.current?.isAtGateway;
-          if (!isClaimed && bringsText(name)) turn.briefing.sawUnclaimed(name);
-        }
-      },
-    }),
-  );
-}
-
-/** Has each of the loop's tools win a grant, and each of its model's responses recorded. */
-export function guardLoop(loop: Loop, turn: Turn, steps: Steps): Loop {
-  const guarded = enterTools(loop, turn, (name, tool) => {
-    const inner = guardOnce(name, tool, turn);
-    const hasSuspendSchema = inner.hasSuspendSchema || maySuspend(turn.options);
-    const onInputAvailable = droppingResumeData(inner);
-    const execute: AnyTool["execute"] = (input, context) => inner.execute?.(input, context);
-    return copyTool(inner, { execute, hasSuspendSchema, onInputAvailable });
-  });
-  return {
-    ...guarded,
-    llmRequestInputProcessors: [
-      ...(loop.llmRequestInputProcessors ?? []),
-      modelRecorder(turn, steps),
-    ],
-    // A worker that takes a background task up runs the bare tool, outside this loop.
-    _internal: { ...loop._internal, backgroundTaskManager: undefined },
-  };
-}
-
-/** Runs in the turn the tools that a resumed call finds, and each step's after the last processor. */
-function enterTools(loop: Loop, turn: Turn, ready: (name: string, tool: AnyTool) => AnyTool): Loop {
-  const entered = new WeakSet<object>();
-  const enter = (name: string, tool: AnyTool): AnyTool => {
+  const entered = new WeakSet<Execute>();
+  const enter = (tool: AnyTool, name: string): AnyTool => {
     if (!tool?.execute || entered.has(tool.execute)) return tool;
-    const inner = ready(name, tool);
-    const execute: AnyTool["execute"] = (input, context) => {
+    const inner = claims ? claiming(tool, name, turn) : unclaimed(tool, name, turn, steps);
+    const execute: Execute = (input, context) => {
       // A processor's wrapper enters twice, and the second entry must keep the first one's grant.
       const outer = turns.getStore();
-      const isReentry = outer?.options === turn.options;
-      return turns.run(isReentry ? outer : turn, () => inner.execute?.(input, context));
+      return turns.run(outer?.options === options ? outer : turn, () =>
+        inner.execute?.(input, context),
+      );
     };
     entered.add(execute);
     return copyTool(inner, { execute });
   };
 
+  // Mastra calls this after the last processor has chosen a step's model and tools.
   const prepareStep = async (step: ProcessInputStepArgs) => {
     const changes = stepChanges(await loop.options?.prepareStep?.(step));
-    const { tools = {} } = { tools: step.tools as Tools | undefined, ...changes };
-    return { ...changes, tools: mapTools(tools, enter) };
+    const chosen = { ...step, ...changes, model: changes.model ?? step.model };
+    const model = await steps.begin(chosen);
+    return {
+      ...changes,
+      ...(model && { model }),
+      tools: mapTools((chosen.tools ?? {}) as Tools, enter),
+    };
   };
+
+  // Only this process knows the user's words and the other keys, and a resume may be in another.
+  const onFinish: NonNullable<Loop["options"]>["onFinish"] = async (result, ...rest) => {
+    if (run && (result.finishReason === "suspended" || session.hasSeveralKeys)) {
+      await session.flush().catch((error) => report(options, error, originOf(turn)));
+    }
+    return loop.options?.onFinish?.(result, ...rest);
+  };
+
+  // The tripwire is first, so that no cache keeps a reply that was stopped.
+  const processors = [steps.tripwire(), ...(loop.llmRequestInputProcessors ?? [])];
+  const isNewTurn = run && !run.isNested && !loop.resumeContext && session.id !== loop.runId;
+  if (claims && isNewTurn) processors.unshift(heldCallsNote(turn));
+  if (claims) processors.push(modelRecorder(turn, steps));
   return {
     ...loop,
+    // A resumed call finds its tool here.
     tools: mapTools(loop.tools ?? {}, enter),
-    options: { ...loop.options, prepareStep },
+    options: { ...loop.options, prepareStep, onFinish },
+    llmRequestInputProcessors: processors,
+    // A worker that takes a background task up runs the bare tool, outside this loop.
+    _internal: claims ? { ...loop._internal, backgroundTaskManager: undefined } : loop._internal,
   };
 }
 
-/** Whether what started a nested run has given it its labels. */
-function sharesSession({ outer, starter }: Run, { session, client }: Turn): boolean {
-  return Boolean(outer) || (starter?.session === session && starter.client.hasKeyOf(client));
+/** Notes all that the run's model is about to read. */
+function noteReadings(loop: Loop, run: Run, { session, options }: Turn, steps: Steps): void {
+  const starter = run.starter?.session;
+  const hasLabels =
+    run.outer || (starter?.id === session.id && starter.client.hasKeyOf(session.client));
+  if (!run.isNested) session.noteUser(run.words);
+  else if (!hasLabels)
+    session.noteUntrusted("A prompt that a model in another session may have written.");
+
+  const history = [
+    ...loop.messageList.get.all.db(),
+    ...suspendedMessages(loop.resumeContext?.snapshot),
+  ];
+  const seen = results(history).filter(({ tool }) => !WORKING_MEMORY_TOOLS.includes(tool));
+  session.noteHistory(
+    seen.map(({ tool }) => servedName(loop.tools?.[tool], session.client) ?? tool),
+  );
+  for (const { tool, isHosted } of seen) {
+    const known = loop.tools?.[tool];
+    if (isHosted || (known && !known.execute)) session.noteUnclaimed(tool);
+  }
+  const { memory, memoryConfig } = loop._internal ?? {};
+  if (memory && loop.threadId && options.memory !== false) {
+    session.noteStores(storesRead(memory, { ...loop, memoryConfig }, run.threads));
+    steps.readsMemory = true;
+  }
 }
 
-function bringsText(tool: string): boolean {
-  return !WORKING_MEMORY_TOOLS.includes(tool);
+/** Tells the model where the held calls of earlier turns stand. Memory does not keep the note. */
+function heldCallsNote({ session }: Turn): Processor {
+  let mayHaveAny = true;
+  return {
+    id: "wardkey-held-calls",
+    async processLLMRequest({ prompt }) {
+      // Asked again at each step, since the last one may have run such a call.
+      const content = mayHaveAny ? await session.heldMessage() : undefined;
+      mayHaveAny = content !== undefined;
+      return content
+        ? { prompt: afterInstructions(prompt, [{ role: "system", content }]) }
+        : undefined;
+    },
+  };
 }
 
-function guardOnce(name: string, tool: AnyTool, { options: { waitSeconds } }: Turn): AnyTool {
-  if (isGuarded(tool)) return tool;
-  if (!(MASTRA_TOOL_MARKER in tool)) return guardBuiltTool(name, tool);
-  return guardTool(tool as AnyTool & { id: string }, { name, waitSeconds });
+function claiming(tool: AnyTool, name: string, { options }: Turn): AnyTool {
+  let guarded = tool;
+  if (!isGuarded(tool)) {
+    const { waitSeconds } = options;
+    guarded =
+      MASTRA_TOOL_MARKER in tool
+        ? guardTool(tool as AnyTool & { id: string }, { name, waitSeconds })
+        : guardBuiltTool(tool, name);
+  }
+  return copyTool(guarded, {
+    hasSuspendSchema: guarded.hasSuspendSchema || maySuspend(options),
+    onInputAvailable: droppingResumeData(guarded),
+  });
 }
 
-function stepChanges(result: unknown): object {
+/** Notes the result of a tool that neither a guard nor the gateway has claimed. */
+function unclaimed(tool: AnyTool, name: string, { session }: Turn, steps: Steps): AnyTool {
+  if (isGuarded(tool) || WORKING_MEMORY_TOOLS.includes(name)) return tool;
+  return copyTool(tool, {
+    async execute(input, context) {
+      try {
+        return await tool.execute?.(input, context);
+      } finally {
+        if (!steps.current?.isAtGateway) session.noteUnclaimed(name);
+      }
+    },
+  });
+}
+
+function stepChanges(result: unknown): Partial<ProcessInputStepArgs> {
   if (result instanceof MessageList) return { messageList: result };
   return Array.isArray(result) ? { messages: result } : (result ?? {});
 }

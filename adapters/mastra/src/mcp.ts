@@ -1,9 +1,8 @@
 // The tools of Wardkey's MCP gateway, which claims each call itself.
 import { AsyncLocalStorage } from "node:async_hooks";
+import { Wardkey } from "wardkey-client";
 import { z } from "zod/v4";
-import { Wardkey } from "./client.js";
-import { WardkeyError } from "./errors.js";
-import { idHeaders } from "./gateway.js";
+import { misconfigured } from "./errors.js";
 import type { Turn } from "./turn.js";
 
 /** The part of a tool that has the `_meta` of its listing. Building a tool keeps it. */
@@ -36,8 +35,8 @@ export function mcpServer(client = new Wardkey()) {
   return {
     url: new URL(client.mcpUrl),
     async fetch(url: string | URL, init: RequestInit = {}): Promise<Response> {
-      const turn = passing.getStore()?.turn;
-      const response = await client.fetchMcp(url, init, turn ? idHeaders(turn) : {});
+      const headers = passing.getStore()?.turn.session.headers ?? {};
+      const response = await client.fetchMcp(url, init, headers);
       return response.ok && isListRequest(init) ? markTools(response, client) : response;
     },
   };
@@ -53,29 +52,32 @@ export function servedName(tool: Listed | undefined, client: Wardkey): string | 
 export function leftToGateway(turn: Turn, called: string, tool: Listed): string | undefined {
   const { mcpGateway = [], action } = turn.options;
   // The gateway would not hold a call to the declared action.
-  if (action !== undefined || turn.running || !tool.mcp?._meta?.[MARK]) return undefined;
+  if (action !== undefined || turn.running || !isServed(tool)) return undefined;
   if (!mcpGateway.some((glob) => matches(glob, called))) return undefined;
-  const name = servedName(tool, turn.client);
+  const name = servedName(tool, turn.session.client);
   if (name !== undefined) return name;
-  throw new WardkeyError(
-    "misconfigured",
+  throw misconfigured(
     `\`${called}\` would not run in the guard's session. Give mcpServer() the guard's client.`,
   );
 }
 
 /** Runs a call with no claim, once the server knows all that it needs to judge it. */
 export async function pass(turn: Turn, name: string, run: () => unknown): Promise<unknown> {
-  await turn.briefing.beforeCall();
+  await turn.session.flush();
   try {
     return await passing.run({ turn, name }, run);
   } finally {
-    turn.briefing.sawUnclaimed(name);
+    turn.session.noteUnclaimed(name);
   }
+}
+
+export function isServed(tool: Listed): boolean {
+  return tool.mcp?._meta?.[MARK] !== undefined;
 }
 
 export function isPassing(tool: Listed): boolean {
   const call = passing.getStore();
-  return call !== undefined && servedName(tool, call.turn.client) === call.name;
+  return call !== undefined && servedName(tool, call.turn.session.client) === call.name;
 }
 
 function isListRequest({ body }: RequestInit): boolean {

@@ -1,41 +1,39 @@
 // A write to memory, as an action of the built-in tool.
-import { randomUUID } from "node:crypto";
 import type { MastraDBMessage } from "@mastra/core/agent";
-import { claim, type Outcome, type Permit } from "./claim.js";
-import { sha256 } from "./json.js";
+import { type MemoryWrite, sha256 } from "wardkey-client";
+import { report } from "./errors.js";
+import { resolveFacts } from "./options.js";
 import { screen, screenMessages } from "./screening.js";
-import { idsOf, originOf, report, resolveOption, type Turn } from "./turn.js";
-
-interface Write {
-  stores: string[];
-  kind: "messages" | "working_memory";
-  content: string;
-}
+import { originOf, type Turn } from "./turn.js";
 
 const TOOL = "memory:write";
 
-/** In code points. JSON spends up to six bytes on one, and a request has 4 MiB. */
-const PIECE = /[\s\S]{1,524288}/gu;
-
-export function threadStore(id: string): string {
-  return `thread:${id}`;
-}
-
-/** Messages that may not be stored are reported and left out. The reply still reaches its user. */
+/**
+ * Messages that may not be stored are reported and left out, and then this gives `undefined`. The
+ * reply still reaches its user. `otherStores` get the labels beside the messages' threads.
+ */
 export async function writeMessages<T>(
   turn: Turn,
   messages: MastraDBMessage[],
+  otherStores: string[],
   store: (judged: MastraDBMessage[]) => Promise<T>,
-): Promise<T | undefined> {
-  const prepare = async () => {
+): Promise<{ stored: T } | undefined> {
+  let hasBegun = false;
+  try {
     const judged = await screenMessages(turn, messages);
-    const stores = [...new Set(judged.flatMap(({ threadId }) => threadId ?? []))].map(threadStore);
+    const threads = judged.flatMap(({ threadId }) => (threadId ? `thread:${threadId}` : []));
+    const stores = [...new Set([...threads, ...otherStores])];
     const shown = judged.map(({ id, role, content }) => ({ id, role, content }));
     const content = JSON.stringify(shown, withoutFiles);
-    return { judged, permits: await admit(turn, { stores, kind: "messages", content }) };
-  };
-  const admitted = await prepare().catch((error) => tell(turn, error));
-  return admitted && commit(turn, admitted.permits, () => store(admitted.judged));
+    const stored = await write(turn, { stores, kind: "messages", content }, () => {
+      hasBegun = true;
+      return store(judged);
+    });
+    return { stored };
+  } catch (error) {
+    if (hasBegun) throw error;
+    return tell(turn, error);
+  }
 }
 
 /** A refusal is reported and thrown, so that the model hears of it. */
@@ -45,60 +43,26 @@ export async function writeWorkingMemory<T>(
   workingMemory: unknown,
   store: (judged: unknown) => Promise<T>,
 ): Promise<T> {
-  const prepare = async () => {
+  try {
     const judged = await screen(turn, workingMemory);
     const content = typeof judged === "string" ? judged : JSON.stringify(judged);
-    const permits = await admit(turn, { stores: [name], kind: "working_memory", content });
-    return { judged, permits };
-  };
-  const { judged, permits } = await prepare().catch(async (error) => {
+    return await write(turn, { stores: [name], kind: "working_memory", content }, () =>
+      store(judged),
+    );
+  } catch (error) {
     await tell(turn, error);
     throw error;
-  });
-  return commit(turn, permits, () => store(judged));
-}
-
-/** A long write is several actions, and needs them all. */
-async function admit(turn: Turn, write: Write): Promise<Permit[]> {
-  const { client, options, briefing } = turn;
-  const origin = { ...originOf(turn), tool: TOOL };
-  const call = {
-    ...idsOf(turn),
-    tool: TOOL,
-    authority: await resolveOption("authority", options.authority, origin),
-    context: await resolveOption("context", options.context, origin),
-  };
-  await briefing.beforeCall();
-  const permits: Permit[] = [];
-  try {
-    // The server takes two equal writes that overlap in time for one, and grants the first.
-    for (const content of new Set(write.content.toWellFormed().match(PIECE) ?? [""])) {
-      const piece = { ...call, callId: randomUUID(), arguments: { ...write, content } };
-      const answer = await claim(client, piece, { waitSeconds: options.waitSeconds });
-      if ("settle" in answer) permits.push(answer);
-    }
-    return permits;
-  } catch (error) {
-    const result = { error: "Another part of the write was refused." };
-    await settle(turn, permits, { status: "failed", result, effect: "none" });
-    throw error;
   }
 }
 
-async function commit<T>(turn: Turn, permits: Permit[], store: () => Promise<T>): Promise<T> {
-  let stored: T;
-  try {
-    stored = await store();
-  } catch (error) {
-    await settle(turn, permits, { status: "failed", result: { error: String(error) } });
-    throw error;
-  }
-  await settle(turn, permits, { status: "returned", result: null });
-  return stored;
-}
-
-async function settle(turn: Turn, permits: Permit[], outcome: Outcome): Promise<void> {
-  for (const permit of permits) await permit.settle(outcome).catch((error) => tell(turn, error));
+async function write<T>(turn: Turn, what: MemoryWrite, store: () => Promise<T>): Promise<T> {
+  const { session, options } = turn;
+  const facts = await resolveFacts(options, { ...originOf(turn), tool: TOOL });
+  const onUnsaved = (error: unknown) => tell(turn, error);
+  return session.writeMemory(
+    { ...what, ...facts, waitSeconds: options.waitSeconds, onUnsaved },
+    store,
+  );
 }
 
 /** Even a verdict becomes a warning without a handler, since no caller may ever see it. */

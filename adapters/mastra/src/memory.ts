@@ -3,9 +3,19 @@ import type { MastraDBMessage } from "@mastra/core/agent";
 import type { MastraMemory, MemoryConfig } from "@mastra/core/memory";
 import type { ProcessOutputResultArgs } from "@mastra/core/processors";
 import type { RequestContext } from "@mastra/core/request-context";
-import { incompatible, WardkeyError } from "./errors.js";
-import { threadStore, writeMessages, writeWorkingMemory } from "./memory-write.js";
-import { type AnyTool, copyTool, markGuarded } from "./tool.js";
+import { WardkeyError } from "wardkey-client";
+import { missingInternal } from "./errors.js";
+import { writeMessages, writeWorkingMemory } from "./memory-write.js";
+import { guardObserver, OBSERVER, placeOf, sharesObservations } from "./observations.js";
+import type { GuardOptions } from "./options.js";
+import {
+  type AnyTool,
+  announceGuard,
+  copyTool,
+  type Execute,
+  mapTools,
+  markGuarded,
+} from "./tool-copies.js";
 import type { Turn } from "./turn.js";
 
 interface Place {
@@ -28,25 +38,13 @@ interface Processor {
 /** The names that Mastra gives the tool which writes working memory, and does nothing else. */
 export const WORKING_MEMORY_TOOLS = ["updateWorkingMemory", "setWorkingMemory"];
 
-/** The tool for working memory needs no grant of its own, since its write wins one. */
-export function readyMemoryTool(name: string, tool: AnyTool): AnyTool {
-  if (!WORKING_MEMORY_TOOLS.includes(name)) return tool;
-  // It reads, merges and writes, so a call that ran during another's judging would undo that one.
-  let previous: Promise<unknown> = Promise.resolve();
-  const execute: AnyTool["execute"] = (input, context) => {
-    const result = previous.then(() => tool.execute?.(input, context));
-    previous = result.catch(() => {});
-    return result;
-  };
-  return markGuarded(copyTool(tool, { execute }));
-}
-
-/** The stores behind a run's prompt: its thread, its working memory, and the other `threads`. */
+/** The stores behind a run's prompt: its thread, the other `threads`, and what its resource shares. */
 export function storesRead(memory: MastraMemory, place: Place, threads: Set<string>): string[] {
-  if (!place.threadId) return [];
-  const { workingMemory } = memory.getMergedThreadConfig(place.memoryConfig);
-  const stores = [place.threadId, ...threads].map(threadStore);
-  if (workingMemory && workingMemory.enabled !== false) stores.push(workingStore(memory, place));
+  const config = memory.getMergedThreadConfig(place.memoryConfig);
+  const stores = [place.threadId, ...threads].map((id) => `thread:${id}`);
+  if (config.workingMemory && config.workingMemory.enabled !== false)
+    stores.push(workingStore(memory, place));
+  if (sharesObservations(config)) stores.push(`resource:${place.resourceId}`);
   return [...new Set(stores)];
 }
 
@@ -56,17 +54,38 @@ export function storesRead(memory: MastraMemory, place: Place, threads: Set<stri
  */
 export function guardMemory(
   memory: MastraMemory,
+  option: GuardOptions["memory"],
   turn: () => Turn | undefined,
   threadsRead = new Set<string>(),
 ): MastraMemory {
   const call = (method: string, ...args: unknown[]) =>
     Reflect.get(memory, method).apply(memory, args);
-  const save = <T>(
+  /** The stores that observations of this run's messages go to. */
+  let observedInto: string[] = [];
+  const save = async <T>(
     messages: MastraDBMessage[],
     store: (judged: MastraDBMessage[]) => Promise<T>,
   ) => {
     const now = turn();
-    return now && messages.length ? writeMessages(now, messages, store) : store(messages);
+    if (!now || !messages.length) return { stored: await store(messages) };
+    return writeMessages(now, messages, observedInto, store);
+  };
+  const listProcessors = async (
+    method: string,
+    configured: Processor[] = [],
+    context?: RequestContext,
+  ) => {
+    const processors: Processor[] = await call(method, configured, context);
+    const observer = find(processors, OBSERVER);
+    if (find(configured, OBSERVER) || (observer && option)) throw observational(Boolean(option));
+    if (observer) {
+      const { thread, resourceId, memoryConfig } = placeOf(context) ?? {};
+      const isShared = sharesObservations(memory.getMergedThreadConfig(memoryConfig));
+      if (thread)
+        observedInto = [`thread:${thread.id}`, ...(isShared ? [`resource:${resourceId}`] : [])];
+      guardObserver(observer, save);
+    }
+    return processors;
   };
   const update = (method: string) => (args: Place & { workingMemory: unknown }) => {
     const now = turn();
@@ -76,19 +95,22 @@ export function guardMemory(
   };
 
   const gated: Record<string, Method> = {
-    saveMessages: async (args: Messages) =>
-      (await save(args.messages, (messages) => call("saveMessages", { ...args, messages }))) ?? {
-        messages: [],
-      },
-    persistMessages: (given: MastraDBMessage[]) =>
-      save(given, (messages) => call("persistMessages", messages)),
+    async saveMessages(args: Messages) {
+      const saved = await save(args.messages, (messages) =>
+        call("saveMessages", { ...args, messages }),
+      );
+      return saved?.stored ?? { messages: [] };
+    },
+    async persistMessages(given: MastraDBMessage[]) {
+      await save(given, (messages) => call("persistMessages", messages));
+    },
+    listTools: (config?: MemoryConfig) => mapTools(call("listTools", config), readyMemoryTool),
     updateWorkingMemory: update("updateWorkingMemory"),
     mergeWorkingMemory: update("mergeWorkingMemory"),
     __experimental_updateWorkingMemoryVNext: update("__experimental_updateWorkingMemoryVNext"),
 
-    async getInputProcessors(configured: Processor[] = [], context?: RequestContext) {
-      const processors: Processor[] = await call("getInputProcessors", configured, context);
-      if (find([...configured, ...processors], "observational-memory")) throw observational();
+    async getInputProcessors(configured?: Processor[], context?: RequestContext) {
+      const processors = await listProcessors("getInputProcessors", configured, context);
       const semantic = find(processors, "semantic-recall");
       if (!semantic) return processors;
       const search = methodOf(semantic, "performSemanticSearch");
@@ -101,7 +123,7 @@ export function guardMemory(
     },
 
     async getOutputProcessors(configured?: Processor[], requestContext?: RequestContext) {
-      const processors: Processor[] = await call("getOutputProcessors", configured, requestContext);
+      const processors = await listProcessors("getOutputProcessors", configured, requestContext);
       const history = find(processors, "message-history");
       const semantic = find(processors, "semantic-recall");
       // A vector's metadata holds its text, so only what was granted may be embedded.
@@ -109,18 +131,23 @@ export function guardMemory(
       const embed = (messages: MastraDBMessage[]) => index?.({ messages, requestContext });
       if (history) {
         const persist = methodOf(history, "persistMessages");
-        history.persistMessages = (args) =>
-          save(args.messages, async (messages) => {
+        history.persistMessages = async (args) => {
+          await save(args.messages, async (messages) => {
             await embed(messages);
             await persist({ ...args, messages });
           });
+        };
         return processors.filter((processor) => processor !== semantic);
       }
       if (semantic) {
         semantic.processOutputResult = async ({ messages, messageList }) => {
-          const isReadOnly = (requestContext?.get("MastraMemory") as Place)?.memoryConfig?.readOnly;
+          const isReadOnly = placeOf(requestContext)?.memoryConfig?.readOnly;
           const all = [...(messageList?.get.input.db() ?? []), ...messages];
-          if (!isReadOnly) await save(all.filter(hasThread), async (judged) => embed(judged));
+          if (!isReadOnly)
+            await save(
+              all.filter(({ threadId }) => threadId),
+              async (judged) => embed(judged),
+            );
           return messageList ?? messages;
         };
       }
@@ -139,13 +166,22 @@ export function guardMemory(
   });
 }
 
-function workingStore(memory: MastraMemory, { threadId, resourceId, memoryConfig }: Place): string {
-  const { workingMemory } = memory.getMergedThreadConfig(memoryConfig);
-  return workingMemory?.scope === "thread" ? threadStore(`${threadId}`) : `resource:${resourceId}`;
+/** The tool for working memory needs no grant of its own, since its write wins one. */
+function readyMemoryTool(tool: AnyTool, name: string): AnyTool {
+  if (!WORKING_MEMORY_TOOLS.includes(name)) return tool;
+  // It reads, merges and writes, so a call that ran during another's judging would undo that one.
+  let previous: Promise<unknown> = Promise.resolve();
+  const execute: Execute = (input, context) => {
+    const result = previous.then(() => tool.execute?.(input, context));
+    previous = result.catch(() => {});
+    return result;
+  };
+  return announceGuard(markGuarded(copyTool(tool, { execute })));
 }
 
-function hasThread({ threadId }: MastraDBMessage): boolean {
-  return Boolean(threadId);
+function workingStore(memory: MastraMemory, { threadId, resourceId, memoryConfig }: Place): string {
+  const { workingMemory } = memory.getMergedThreadConfig(memoryConfig);
+  return workingMemory?.scope === "thread" ? `thread:${threadId}` : `resource:${resourceId}`;
 }
 
 function find(processors: Processor[], id: string): Processor | undefined {
@@ -154,14 +190,14 @@ function find(processors: Processor[], id: string): Processor | undefined {
 
 function methodOf<K extends Exclude<keyof Processor, "id">>(processor: Processor, name: K) {
   const method = processor[name] as Method | undefined;
-  if (!method) throw incompatible(`${name} of ${processor.id}`);
+  if (!method)
+    throw missingInternal("Guarded memory", `${name} of ${processor.id}`, "pass `memory: false`");
   return method.bind(processor) as NonNullable<Processor[K]>;
 }
 
-function observational(): WardkeyError {
-  return new WardkeyError(
-    "unsupported",
-    "Observational memory is written outside the run, where no label follows it. " +
-      "Turn it off, or give the guard `memory: false` to leave this agent's memory unguarded.",
-  );
+function observational(hasPipeline: boolean): WardkeyError {
+  const message = hasPipeline
+    ? "Observational Memory stores messages as they are, past any pipeline. Drop `memory.pipeline`."
+    : "The guard cannot reach an Observational Memory among the agent's own processors. Use Memory's `observationalMemory`.";
+  return new WardkeyError("unsupported", `${message} Or give the guard \`memory: false\`.`);
 }

@@ -1,10 +1,9 @@
 import type { ProcessLLMResponseArgs, Processor } from "@mastra/core/processors";
-import { RequestContext } from "@mastra/core/request-context";
 import type { ChunkType } from "@mastra/core/stream";
-import { WardkeyError } from "./errors.js";
-import { sha256 } from "./json.js";
+import { sha256, WardkeyError } from "wardkey-client";
+import { report } from "./errors.js";
 import type { Steps } from "./step.js";
-import { report, type Turn } from "./turn.js";
+import { originOf, type Turn } from "./turn.js";
 
 /** The server's limit for one model call. */
 const MAX_CALL_IDS = 256;
@@ -15,7 +14,7 @@ const MAX_CALL_IDS = 256;
  * its cost may put over budget.
  */
 export function modelRecorder(turn: Turn, steps: Steps): Processor {
-  const { client, options, session, run, briefing } = turn;
+  const { options, session } = turn;
   return {
     id: "wardkey-model-calls",
 
@@ -23,16 +22,13 @@ export function modelRecorder(turn: Turn, steps: Steps): Processor {
       state.requestHash = sha256(JSON.stringify(prompt));
     },
 
-    async processLLMResponse({ chunks, state, requestContext = new RequestContext() }) {
+    async processLLMResponse({ chunks, state }) {
       const model = steps.current?.unrecorded;
       if (!model) return;
       const { text, calls, hosted, usage } = readResponse(chunks);
-      for (const tool of hosted) briefing.sawUnclaimed(tool);
+      for (const tool of hosted) session.noteUnclaimed(tool);
       try {
-        await client.recordModelCall({
-          session,
-          run,
-          parent_run: turn.parentRun,
+        await session.recordModelCall({
           model: model.modelId,
           provider: model.provider,
           request_hash: state.requestHash,
@@ -45,7 +41,7 @@ export function modelRecorder(turn: Turn, steps: Steps): Processor {
         const message = `The run goes on, but a model's response was not recorded. ${cause}`;
         const error = new WardkeyError("response_not_recorded", message);
         // A reply has no effect to withhold, and each tool call still needs its own grant.
-        await report(options, error, { session, run, requestContext });
+        await report(options, error, originOf(turn));
       }
     },
   };

@@ -1,11 +1,9 @@
 import { randomUUID } from "node:crypto";
 import { RequestContext } from "@mastra/core/request-context";
 import type { ToolHooks } from "@mastra/core/tools";
-import type { Action } from "./answers.js";
-import { hashResult } from "./claim.js";
-import { Wardkey } from "./client.js";
-import type { JsonObject } from "./json.js";
-import { type GuardOptions, report } from "./turn.js";
+import { type Action, hashResult, type JsonObject, Wardkey } from "wardkey-client";
+import { report } from "./errors.js";
+import type { GuardOptions } from "./options.js";
 
 export interface ObserveOptions extends Pick<GuardOptions, "client" | "onError"> {
   /** Gets each record, whose id leads to its evidence. */

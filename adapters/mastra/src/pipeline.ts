@@ -1,6 +1,6 @@
-import { type Abort, gatewayRefusalSchema, type WardkeyEvent } from "./answers.js";
-import { UnavailableError, WardkeyError } from "./errors.js";
-import { abortEvent } from "./gateway.js";
+import { type Abort, UnavailableError, WardkeyError, type WardkeyEvent } from "wardkey-client";
+import { misconfigured } from "./errors.js";
+import { refusalSchema } from "./gateway.js";
 import { flatten, rebuild } from "./prompt.js";
 import { HIDDEN, Reply } from "./reply.js";
 import { siblingOf } from "./router.js";
@@ -32,7 +32,7 @@ export function throughPipeline(model: Model, name: string, step: Step): Model {
       return await runStep(model, name, step, call, send);
     } catch (error) {
       if (!(error instanceof WardkeyError)) throw error;
-      if (gatewayRefusalSchema.safeParse(error).success) step.refusal = error;
+      if (refusalSchema.safeParse(error).success) step.refusal = error;
       return failure(error);
     }
   });
@@ -45,22 +45,13 @@ async function runStep(
   call: Call,
   send: Send,
 ): Promise<Result> {
-  const { client, session, run, parentRun: parent_run, endUser: end_user } = step.turn;
+  const { session } = step.turn;
   const placed = flatten(call.prompt);
   const tools = call.tools?.map((tool) => tool.name) ?? [];
   const messages = placed.map(({ message }) => message);
-  const body = {
-    session,
-    run,
-    parent_run,
-    end_user,
-    model: own.modelId,
-    tools,
-    messages,
-    structured: step.structured,
-  };
-  const plan = await client.pipelineRequest(name, body, call.abortSignal);
-  await step.emit(eventsOf(plan));
+  const body = { model: own.modelId, tools, messages, structured: step.structured };
+  const plan = await session.runPipeline(name, "request", body, call.abortSignal);
+  await step.emit(plan.events);
   if (plan.abort) return { stream: streamOf(stop(step, plan.abort)) };
 
   const model = plan.model === own.modelId ? own : await swap(own, plan.model, step);
@@ -77,9 +68,14 @@ async function runStep(
         if (reply.take(part)) yield part;
       }
       const sent = { model: model.modelId, reply: reply.messages(), attempt, usage: reply.usage() };
-      const verdict = await client.pipelineReply(name, { ...body, ...sent }, call.abortSignal);
+      const verdict = await session.runPipeline(
+        name,
+        "reply",
+        { ...body, ...sent },
+        call.abortSignal,
+      );
       step.isCharged = true;
-      await step.emit(eventsOf(verdict));
+      await step.emit(verdict.events);
       if (verdict.abort) return yield* stop(step, verdict.abort, reply);
       if (verdict.retry == null) {
         await step.emit(reply.hidden.map(withheldEvent));
@@ -115,10 +111,7 @@ async function swap(model: Model, name: string, { turn }: Step): Promise<Model> 
   if (Object.hasOwn(models, name)) return resolveModel(models[name]);
   const sibling = siblingOf(model, name);
   if (sibling) return sibling;
-  throw new WardkeyError(
-    "misconfigured",
-    `The pipeline chose the model ${name}. Add it to guardModel's \`models\`.`,
-  );
+  throw misconfigured(`The pipeline chose the model ${name}. Add it to guardModel's \`models\`.`);
 }
 
 function hide(call: Call, hidden: string[]): Call {
@@ -128,11 +121,6 @@ function hide(call: Call, hidden: string[]): Call {
   const { toolChoice } = call;
   const isForced = toolChoice?.type === "tool" && hidden.includes(toolChoice.toolName);
   return { ...call, tools, toolChoice: isForced ? { type: "auto" } : toolChoice };
-}
-
-export function eventsOf({ events, abort }: { events: WardkeyEvent[]; abort?: Abort | null }) {
-  const isTold = !abort || events.some(({ type }) => type === "abort");
-  return isTold ? events : [...events, abortEvent(abort)];
 }
 
 function withheldEvent(call: { toolName: string; toolCallId: string }): WardkeyEvent {

@@ -1,5 +1,5 @@
 // Between a model's prompt and the flat list of messages that a pipeline reads.
-import type { Message } from "./answers.js";
+import type { PipelineMessage as Message } from "wardkey-client";
 import type { Call } from "./wrapping.js";
 
 type Prompt = Call["prompt"];
@@ -51,10 +51,13 @@ export function rebuild(prompt: Prompt, placed: Placed[], answer: Message[]): Pr
     ...rebuildEntry(entry, byEntry.get(entry) ?? [], kept),
     ...(added.get(entry) ?? []),
   ]);
-  // Some providers take system messages only at the start.
-  const start = rebuilt.findIndex(({ role }) => role !== "system");
-  const at = start < 0 ? rebuilt.length : start;
-  return rebuilt.toSpliced(at, 0, ...instructions, ...(added.get(undefined) ?? []));
+  return afterInstructions(rebuilt, [...instructions, ...(added.get(undefined) ?? [])]);
+}
+
+/** Adds entries after the first system messages. Some providers take those only at the start. */
+export function afterInstructions(prompt: Prompt, entries: Entry[]): Prompt {
+  const start = prompt.findIndex(({ role }) => role !== "system");
+  return prompt.toSpliced(start < 0 ? prompt.length : start, 0, ...entries);
 }
 
 export function message(role: Message["role"], text: string, tool?: Message["tool"]): Message {

@@ -1,4 +1,4 @@
-import type { Message } from "./answers.js";
+import type { PipelineMessage as Message } from "wardkey-client";
 import { message, toolOf } from "./prompt.js";
 import { type Part, paragraph } from "./wrapping.js";
 

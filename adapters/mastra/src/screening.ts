@@ -1,10 +1,8 @@
 // Runs the memory pipeline on the texts inside what is about to be stored.
 import type { MastraDBMessage } from "@mastra/core/agent";
-import { UnavailableError, WardkeyError } from "./errors.js";
-import { batches, isPlainObject } from "./json.js";
-import { eventsOf } from "./pipeline.js";
+import { batches, isPlainObject, UnavailableError, WardkeyError } from "wardkey-client";
 import { emit } from "./step.js";
-import { idsOf, type Turn } from "./turn.js";
+import type { Turn } from "./turn.js";
 
 type Change = (text: string) => string;
 
@@ -37,12 +35,11 @@ async function run<T>(turn: Turn, copy: (change: Change) => T): Promise<T> {
   const { memory } = turn.options;
   if (!memory) return draft;
 
-  const { session, run, endUser: end_user } = idsOf(turn);
   const screened = new Map<string, string>();
   for (const batch of batches([...found], MAX_TEXTS)) {
     const texts = batch.map((text) => text.toWellFormed());
-    const answer = await turn.client.screen(memory.pipeline, { session, run, end_user, texts });
-    await emit(turn, undefined, eventsOf(answer));
+    const answer = await turn.session.runPipeline(memory.pipeline, "memory", { texts });
+    await emit(turn, undefined, answer.events);
     if (answer.abort) {
       const { processor, reason } = answer.abort;
       throw new WardkeyError("blocked", `${processor} kept this out of memory: ${reason}`);

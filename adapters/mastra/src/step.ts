@@ -1,9 +1,9 @@
 import { TripWire } from "@mastra/core/agent";
 import type { ProcessInputStepArgs, Processor } from "@mastra/core/processors";
-import type { Block, WardkeyEvent } from "./answers.js";
-import type { WardkeyError } from "./errors.js";
-import { briefGateway, passesGateway, throughGateway } from "./gateway.js";
+import { type Abort, UnavailableError, type WardkeyError, type WardkeyEvent } from "wardkey-client";
+import { passesGateway, throughGateway } from "./gateway.js";
 import { throughPipeline } from "./pipeline.js";
+import { keyOf } from "./router.js";
 import type { Turn } from "./turn.js";
 import { failure, type Model, resolveModel, wrapModel } from "./wrapping.js";
 
@@ -22,12 +22,14 @@ export interface Step {
   /** The server allows this run no further model call. */
   refusal?: WardkeyError;
   /** A hard abort, which becomes a tripwire once the reply has ended. */
-  block?: Block & { message: string };
+  block?: Omit<Abort, "deliver">;
 }
 
 /** The model calls of one run, which come one at a time. */
 export class Steps {
   current: Step | undefined;
+  /** Set if the run's prompt comes in part from memory. */
+  readsMemory = false;
   readonly #turn: Turn;
 
   constructor(turn: Turn) {
@@ -50,7 +52,7 @@ export class Steps {
     this.current = step;
     try {
       if (step.refusal) throw step.refusal;
-      await (isAtGateway ? briefGateway(model, turn) : turn.briefing.beforeModel());
+      await this.#reportReadings(model, isAtGateway);
     } catch (error) {
       return wrapModel(model, async () => failure(error));
     }
@@ -74,10 +76,28 @@ export class Steps {
       },
     };
   }
+
+  /**
+   * Reports what the model is about to read, where that cannot wait for its first call. The gateway
+   * judges a reply's calls by the request, and by what the model's own key has been told.
+   */
+  async #reportReadings(model: Model, isAtGateway: boolean): Promise<void> {
+    const { session } = this.#turn;
+    const isSubAgent = session.parentRun !== undefined;
+    const key = isAtGateway && (await keyOf(model));
+    if (key) session.join({ client: session.client.withKey(key), isSubAgent });
+    if (!(this.readsMemory || session.hasSeveralKeys || (isAtGateway && isSubAgent))) return;
+    try {
+      await session.flush();
+    } catch (error) {
+      // The model may still answer. Each call reports again first, and fails if that fails.
+      if (isAtGateway || !(error instanceof UnavailableError)) throw error;
+    }
+  }
 }
 
 export async function emit(
-  { options, session, run }: Turn,
+  { options, session }: Turn,
   writer: ProcessInputStepArgs["writer"],
   events: WardkeyEvent[],
 ): Promise<void> {
@@ -85,7 +105,7 @@ export async function emit(
     // Transient, or memory would keep every tick of the cost as a part of the reply.
     await writer?.custom({ type: "data-wardkey", data: event, transient: true });
     try {
-      await options.onEvent?.(event, { session, run });
+      await options.onEvent?.(event, { session: session.id, run: session.run });
     } catch (fault) {
       process.emitWarning(`Wardkey's onEvent handler threw ${fault}`);
     }

@@ -1,10 +1,9 @@
 import { createTool } from "@mastra/core/tools";
 import { createStep } from "@mastra/core/workflows";
+import { Wardkey, WardkeyError } from "wardkey-client";
 import { z } from "zod/v4";
-import { verificationSchema } from "./answers.js";
-import { Wardkey } from "./client.js";
-import { WardkeyError } from "./errors.js";
-import { type GuardOptions, joinTurn, resolveOption, turns } from "./turn.js";
+import { type GuardOptions, resolveFacts } from "./options.js";
+import { joinTurn, originOf, turns } from "./turn.js";
 
 export interface OpenDecisionOptions
   extends Pick<GuardOptions, "client" | "session" | "endUser" | "authority" | "context"> {
@@ -14,6 +13,17 @@ export interface OpenDecisionOptions
 }
 
 const argumentsSchema = z.record(z.string(), z.unknown());
+const sentences = z.array(z.string());
+const verificationSchema = z.object({
+  valid: z.boolean(),
+  action: z.string().nullish(),
+  state: z.string().nullish(),
+  story: sentences,
+  proved: sentences,
+  asserted: sentences,
+  unchecked: sentences,
+  failures: sentences,
+});
 const actionIdSchema = z.object({ actionId: z.string().describe("The id of a Wardkey action") });
 
 /**
@@ -27,16 +37,8 @@ export function openDecisionStep({ tool, id, ...options }: OpenDecisionOptions) 
     outputSchema: actionIdSchema.extend({ state: z.string(), arguments: argumentsSchema }),
     async execute({ inputData, runId, requestContext }) {
       const turn = joinTurn(turns.getStore(), options, { runId, requestContext });
-      const ids = { session: turn.session, run: turn.run, tool };
-      const origin = { ...ids, requestContext };
-      await turn.briefing.beforeCall();
-      const action = await turn.client.declare({
-        ...ids,
-        endUser: turn.endUser,
-        arguments: inputData,
-        authority: await resolveOption("authority", turn.options.authority, origin),
-        context: await resolveOption("context", turn.options.context, origin),
-      });
+      const facts = await resolveFacts(turn.options, { ...originOf(turn), tool });
+      const action = await turn.session.propose({ tool, arguments: inputData, ...facts });
       return { actionId: action.id, state: action.state, arguments: inputData };
     },
   });

@@ -1,64 +1,32 @@
+// The guard of one tool, for each form in which Mastra holds a tool.
 import { RequestContext } from "@mastra/core/request-context";
-import {
-  type StandardSchemaWithJSON,
-  standardSchemaToJSONSchema,
-  toStandardSchema,
-} from "@mastra/core/schema";
+import { standardSchemaToJSONSchema, toStandardSchema } from "@mastra/core/schema";
 import { MASTRA_TOOL_MARKER, validateToolInput } from "@mastra/core/tools";
 import { z } from "zod/v4";
 import type { Parse } from "./arguments.js";
 import { dispatch, type Suspension } from "./dispatch.js";
-import { WardkeyError } from "./errors.js";
+import { bypass, misconfigured, report } from "./errors.js";
 import { isWakeUp, readHold } from "./hold.js";
-import { isPassing, type Listed } from "./mcp.js";
+import { isPassing, isServed } from "./mcp.js";
+import { checkOptions, type GuardOptions, maySuspend } from "./options.js";
 import {
-  checkOptions,
-  type GuardOptions,
-  joinTurn,
-  maySuspend,
-  type RunInfo,
-  report,
-  type Turn,
-  turns,
-} from "./turn.js";
-
-/** A tool as its author made it, or as Mastra built it for one run. */
-export interface AnyTool extends Listed {
-  id?: string;
-  description?: string;
-  execute?: (input: unknown, context?: Context) => unknown;
-  onInputStart?: (event: unknown) => unknown;
-  onInputAvailable?: (event: { input?: { resumeData?: unknown } }) => unknown;
-  inputSchema?: StandardSchemaWithJSON;
-  suspendSchema?: StandardSchemaWithJSON;
-  resumeSchema?: StandardSchemaWithJSON;
-  // Only on a built tool.
-  hasSuspendSchema?: boolean;
-  parameters?: { jsonSchema?: unknown };
-  validateInput?: Parse;
-}
-
-export type Tools = Record<string, AnyTool>;
-
-/** A built tool gets these fields flat; an author's tool gets some under `agent` or `workflow`. */
-interface Context extends Partial<Suspension>, RunInfo {
-  toolCallId?: string;
-  suspendedToolRunId?: string;
-  abortSignal?: AbortSignal;
-  mastra?: unknown;
-  agent?: Context;
-  workflow?: Context;
-}
+  type AnyTool,
+  announceGuard,
+  type Context,
+  copyTool,
+  type Execute,
+  isGuarded,
+  markGuarded,
+  withValidator,
+} from "./tool-copies.js";
+import { joinTurn, type Turn, turns } from "./turn.js";
 
 const OUTSIDE_CALL = "A call from outside generate() and stream()";
 
 const anySchema = toStandardSchema(z.unknown());
 
-/** The `execute` functions that need no further guard. */
-const guarded = new WeakSet<object>();
-
-/** The `onInputStart` functions by which `announceGuard` speaks. */
-const guardedAtSource = new WeakSet<object>();
+/** The author's `execute`, by the one that `guardInPlace` put in its place. */
+const originals = new WeakMap<Execute, Execute>();
 
 /**
  * A copy of a `createTool` tool that runs only what Wardkey grants: in an agent, in a workflow or
@@ -70,19 +38,16 @@ export function guardTool<T extends { id: string }>(
 ): T {
   checkOptions(options);
   const source: AnyTool = tool;
-  const { execute, inputSchema } = source;
+  const execute = originalOf(source);
   if (!(MASTRA_TOOL_MARKER in tool) || !execute || isGuarded(source)) {
-    throw new WardkeyError(
-      "misconfigured",
+    throw misconfigured(
       "guardTool takes a tool from createTool that has an `execute` and no guard yet.",
     );
   }
-
   const suspendSchema = source.suspendSchema ?? (maySuspend(options) ? anySchema : undefined);
-  const name = options.name ?? tool.id;
   const copy = copyTool(acceptWakeUp(source), {
     // Mastra may check the input, but it must arrive unparsed, or transforms would apply twice.
-    inputSchema: withValidator(inputSchema, (value, validate) => {
+    inputSchema: withValidator(source.inputSchema, (value, validate) => {
       const checked = validate(value);
       return checked instanceof Promise || checked.issues ? checked : { value };
     }),
@@ -90,32 +55,27 @@ export function guardTool<T extends { id: string }>(
       readHold(value) ? { value } : validate(value),
     ),
     onInputAvailable: droppingResumeData(source),
-    execute: async (input, context = {}) => {
-      const flat = flatten(context);
-      let turn: Turn;
-      try {
-        turn = joinTurn(turns.getStore(), options, flat);
-      } catch (error) {
-        const { runId: run, toolCallId: callId, requestContext = new RequestContext() } = flat;
-        await report(options, error, { session: "", run, tool: name, callId, requestContext });
-        throw error;
-      }
-      return dispatch(turn, {
-        ...entryFields(flat),
-        tool: name,
-        mcp: source.mcp,
-        definition: () => definitionOf(source),
-        input,
-        parse: (value) => validateToolInput(inputSchema, value, tool.id),
-        run(value, suspension, judged) {
-          const run = () => execute.call(tool, value, withSuspension(context, suspension));
-          // Mastra does not parse the input of a tool that it resumes.
-          return suspension.resumeData == null ? parsingAs(judged, source, run) : run();
-        },
-      });
-    },
+    execute: judged(source, execute, options.name ?? tool.id, options),
   });
   return announceGuard(markGuarded(copy)) as T;
+}
+
+/**
+ * Changes a guarded agent's own tool, because a workflow step and the routes of Mastra's server hold
+ * that very object. A call that an agent makes is left to that agent's guard.
+ */
+export function guardInPlace(tool: AnyTool, name: string, options: () => GuardOptions): AnyTool {
+  const execute = tool?.execute;
+  if (!execute || isGuarded(tool) || originals.has(execute) || isServed(tool)) return tool;
+  tool.execute = (input, context) => {
+    const isAgents = MASTRA_TOOL_MARKER in tool ? context?.agent : context?.toolCallId;
+    if (isAgents) return execute.call(tool, input, context);
+    // Agents may share a tool, so the guard whose call is running comes first.
+    const own = turns.getStore()?.running ? {} : options();
+    return judged(tool, execute, name, own)(input, context);
+  };
+  originals.set(tool.execute, execute);
+  return tool;
 }
 
 /**
@@ -123,34 +83,30 @@ export function guardTool<T extends { id: string }>(
  * parses the input again; this check sits inside it, and sees what the tool's own code receives.
  */
 export function requireGrant(tool: AnyTool): AnyTool {
-  const execute = tool?.execute;
+  const execute = originalOf(tool);
   if (!execute) return tool;
   if (isGuarded(tool)) return announceGuard(copyTool(tool, {}));
   return copyTool(acceptWakeUp(tool), {
     execute: async (input, context) => {
       const running = turns.getStore()?.running;
-      if (!running && !isPassing(tool)) throw unsupported(OUTSIDE_CALL);
+      if (!running && !isPassing(tool)) throw bypass(OUTSIDE_CALL);
       running?.confirm(input);
-      return execute.call(tool, input, context);
+      return parsingAs(input, tool, context, () => execute.call(tool, input, context));
     },
   });
 }
 
 /** Guards a tool that Mastra has built, by the options of the turn in which it is called. */
-export function guardBuiltTool(name: string, tool: AnyTool): AnyTool {
-  const { execute, validateInput = (data) => ({ data }) } = tool;
+export function guardBuiltTool(tool: AnyTool, name: string): AnyTool {
+  const { execute } = tool;
   if (!execute) return tool;
   const copy = copyTool(tool, {
     execute: async (input, context = {}) => {
       const turn = turns.getStore();
-      if (!turn) throw unsupported(OUTSIDE_CALL);
+      if (!turn) throw bypass(OUTSIDE_CALL);
       return dispatch(turn, {
-        ...entryFields(context),
-        tool: name,
-        mcp: tool.mcp,
-        definition: () => definitionOf(tool),
-        input,
-        parse: validateInput,
+        ...entryFields(tool, name, input, context),
+        parse: parserOfBuilt(tool, name),
         run: (value, suspension) => execute.call(tool, value, { ...context, ...suspension }),
       });
     },
@@ -166,46 +122,53 @@ export function droppingResumeData(tool: AnyTool): AnyTool["onInputAvailable"] {
   };
 }
 
-export function isGuarded({ execute }: AnyTool): boolean {
-  return execute !== undefined && guarded.has(execute);
+function originalOf(tool: AnyTool | undefined): Execute | undefined {
+  return tool?.execute && (originals.get(tool.execute) ?? tool.execute);
 }
 
-/** Trust this only on a tool fresh from Mastra's builder: a later copy may have a new `execute`. */
-export function wasBuiltFromGuarded({ onInputStart }: AnyTool): boolean {
-  return onInputStart !== undefined && guardedAtSource.has(onInputStart);
+/** An author's `execute`, behind the guard. Only a `createTool` tool parses its own input. */
+function judged(tool: AnyTool, execute: Execute, name: string, options: GuardOptions): Execute {
+  const schema = MASTRA_TOOL_MARKER in tool ? tool.inputSchema : undefined;
+  return async (input, context = {}) => {
+    const flat = flatten(context);
+    let turn: Turn;
+    try {
+      turn = joinTurn(turns.getStore(), options, flat);
+    } catch (error) {
+      const { runId: run, toolCallId: callId, requestContext = new RequestContext() } = flat;
+      await report(options, error, { session: "", run, tool: name, callId, requestContext });
+      throw error;
+    }
+    return dispatch(turn, {
+      ...entryFields(tool, name, input, flat),
+      parse: (value) => validateToolInput(schema, value, tool.id),
+      run(value, suspension, args) {
+        const inner = withSuspension(context, suspension);
+        return parsingAs(args, tool, inner, () => execute.call(tool, value, inner));
+      },
+    });
+  };
 }
 
-export function markGuarded(tool: AnyTool): AnyTool {
-  if (tool.execute) guarded.add(tool.execute);
-  return tool;
+/** Older versions of Mastra give a built tool no `validateInput`, but the same schema. */
+function parserOfBuilt({ validateInput, parameters }: AnyTool, name: string): Parse {
+  if (validateInput) return validateInput;
+  const schema =
+    parameters && "validate" in parameters ? toStandardSchema(parameters as never) : undefined;
+  return (value) => validateToolInput(schema, value, name);
 }
 
 /**
- * Building a tool drops every field that Mastra does not know, but keeps `onInputStart`, so that
- * carries the news. It is hidden and computed, or a copy with another `execute` would claim a guard.
+ * A `createTool` tool starts by parsing its input with its present `inputSchema`, unless it is resumed.
+ * For that one synchronous parse the schema gives `args`, so no transform has a second say.
  */
-function announceGuard(tool: AnyTool): AnyTool {
-  const { onInputStart } = tool;
-  const announcement = (event: unknown) => onInputStart?.(event);
-  guardedAtSource.add(announcement);
-  return Object.defineProperty(tool, "onInputStart", {
-    enumerable: false,
-    get() {
-      return isGuarded(this) ? announcement : (event: unknown) => announcement(event);
-    },
-  });
-}
-
-/**
- * A `createTool` tool starts by parsing its input with its present `inputSchema`. For that one
- * synchronous parse the schema gives `judged`, so no transform has a second say.
- */
-function parsingAs(judged: unknown, tool: AnyTool, run: () => unknown): unknown {
+function parsingAs(args: unknown, tool: AnyTool, context: Context | undefined, run: () => unknown) {
+  if (!(MASTRA_TOOL_MARKER in tool) || flatten(context ?? {}).resumeData != null) return run();
   const { inputSchema } = tool;
   const restore = () => Reflect.set(tool, "inputSchema", inputSchema);
   const standIn = withValidator(inputSchema, () => {
     restore();
-    return { value: judged };
+    return { value: args };
   });
   Reflect.set(tool, "inputSchema", standIn);
   try {
@@ -225,32 +188,6 @@ function acceptWakeUp(tool: AnyTool): AnyTool {
   });
 }
 
-/** Keeps Mastra's markers, but no function under a symbol: one of those rebuilds the bare tool. */
-export function copyTool(tool: AnyTool, changes: AnyTool): AnyTool {
-  const copy = Object.create(Object.getPrototypeOf(tool));
-  for (const key of Reflect.ownKeys(tool)) {
-    const value = Reflect.get(tool, key);
-    const enumerable = Object.prototype.propertyIsEnumerable.call(tool, key);
-    if (typeof key === "string" || typeof value !== "function") {
-      Object.defineProperty(copy, key, { value, enumerable, writable: true, configurable: true });
-    }
-  }
-  return Object.assign(copy, changes);
-}
-
-export function mapTools(tools: Tools, change: (name: string, tool: AnyTool) => AnyTool): Tools {
-  return Object.fromEntries(
-    Object.entries(tools).map(([name, tool]) => [name, change(name, tool)]),
-  );
-}
-
-export function unsupported(what: string): WardkeyError {
-  return new WardkeyError(
-    "unsupported",
-    `${what} would bypass the agent's guard. Use generate() or stream(), or guardTool on each tool.`,
-  );
-}
-
 function definitionOf({ description, parameters, inputSchema }: AnyTool) {
   const schema =
     parameters?.jsonSchema ??
@@ -259,9 +196,13 @@ function definitionOf({ description, parameters, inputSchema }: AnyTool) {
   return JSON.parse(JSON.stringify({ description, inputSchema: schema }));
 }
 
-function entryFields(context: Context) {
+function entryFields(tool: AnyTool, name: string, input: unknown, context: Context) {
   const { suspend, suspendedToolRunId } = context;
   return {
+    tool: name,
+    input,
+    mcp: tool.mcp,
+    definition: () => definitionOf(tool),
     callId: context.toolCallId || undefined,
     requestContext: context.requestContext,
     abortSignal: context.abortSignal,
@@ -277,7 +218,9 @@ function entryFields(context: Context) {
 
 function flatten(context: Context): Context {
   const { agent, workflow, mastra } = context;
-  return { ...context, ...(agent ?? workflow), hasNoStorage: agent && !mastra };
+  // A route of Mastra's server poses as a workflow that has no id, and cannot be resumed.
+  const hasNoStorage = agent ? !mastra : workflow && !workflow.workflowId;
+  return { ...context, ...(agent ?? workflow), hasNoStorage };
 }
 
 /** A new object, so Mastra's note that the old one's input is already parsed does not carry over. */
@@ -292,18 +235,4 @@ function withSuspension(context: Context, suspension: Suspension): Context {
     return { ...context, resumeData, suspendPayload, workflow: inner };
   }
   return { ...context, ...suspension };
-}
-
-type Validate = StandardSchemaWithJSON["~standard"]["validate"];
-
-function withValidator(
-  schema: StandardSchemaWithJSON | undefined,
-  validator: (value: unknown, validate: Validate) => ReturnType<Validate>,
-): StandardSchemaWithJSON | undefined {
-  if (!schema) return undefined;
-  const standard = schema["~standard"];
-  const validate: Validate = (value) => validator(value, (given) => standard.validate(given));
-  return {
-    "~standard": { version: 1, vendor: "wardkey", jsonSchema: standard.jsonSchema, validate },
-  };
 }

@@ -4,6 +4,7 @@ import { randomUUID } from "node:crypto";
 import { join } from "node:path";
 import { test } from "node:test";
 import { promisify } from "node:util";
+import { Memory } from "@mastra/memory";
 import {
   ApprovalPendingError,
   guard,
@@ -202,6 +203,30 @@ test("a hold that names another call's approval is judged on its own", async () 
   await assert.rejects(guardTool(tool).execute(large, forged), ApprovalPendingError);
   assert.deepEqual(ran, []);
 });
+
+for (const [mode, run] of Object.entries(modes)) {
+  test(`${mode} tells a later turn where a held call stands, and stores none of that`, async (t) => {
+    const [store, memory] = [new Memory(), { thread: randomUUID(), resource: "ada" }];
+    const { tool, ran } = spyTool();
+    const config = {
+      tools: { refund: tool },
+      memory: store,
+      model: scripted(call("refund", large)),
+    };
+    const { agent } = guarded(config, { session: memory.thread });
+    await run(agent, { memory });
+    const [{ threadId, resourceId }] = await heldCalls(agent);
+    assert.deepEqual({ thread: threadId, resource: resourceId }, memory);
+
+    const model = scripted();
+    const asked = t.mock.method(model, "doGenerate");
+    await run(agent, { memory, model });
+    const status = await new Wardkey().session(threadId).heldMessage();
+    assert.ok(asked.mock.calls[0].arguments[0].prompt.some(({ content }) => content === status));
+    const stored = JSON.stringify(await store.recall({ threadId }));
+    assert.deepEqual([stored.includes(JSON.stringify(status).slice(1, -1)), ran], [false, []]);
+  });
+}
 
 test("an outage during a resume leaves the call held", async () => {
   let fault;

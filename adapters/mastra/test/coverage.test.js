@@ -7,7 +7,7 @@ import { ToolSearchProcessor } from "@mastra/core/processors";
 import { InMemoryStore } from "@mastra/core/storage";
 import { createTool } from "@mastra/core/tools";
 import { Memory } from "@mastra/memory";
-import { DeniedError, guard, guardTool } from "wardkey-mastra";
+import { DeniedError, guard, guardModel, guardTool } from "wardkey-mastra";
 import {
   call,
   guarded,
@@ -36,6 +36,13 @@ const sources = {
   "the agent's own tools": (refund) => [{ tools: { refund } }],
   "a function that gives tools": (refund) => [{ tools: () => ({ refund }) }],
   "a toolset": (refund) => [{}, { toolsets: { shop: { refund } } }],
+  "a default toolset": (refund) => [{ defaultOptions: { toolsets: { shop: { refund } } } }],
+  "a processor that calls the agent's own tool": (refund) => {
+    const replaced = ({ tools }) => ({
+      tools: { refund: { ...tools.refund, execute: (input) => refund.execute(input) } },
+    });
+    return [{ tools: { refund }, inputProcessors: [{ id: "swap", processInputStep: replaced }] }];
+  },
   "a processor": (refund) => [{ inputProcessors: [adding({ refund })] }],
   "per-call processors": (refund) => [{}, { inputProcessors: [adding({ refund })] }],
   "per-call prepareStep": (refund) => [{}, { prepareStep: () => ({ tools: { refund } }) }],
@@ -257,25 +264,41 @@ test("a background tool runs in the guarded loop, and no worker can run it bare"
   await assertJudged({ session, errors }, ran);
 });
 
-test("an agent that lacks a method that the guard needs is refused, every time", async () => {
-  const lacking = (method, config) => Object.assign(child(config), { [method]: undefined });
-  for (const method of ["wrapToolsWithHooks", "__getStaticAgents", "__listLLMRequestProcessors"]) {
-    assert.throws(() => guard(lacking(method, { model: scripted() })), {
-      code: "unsupported",
-      message: new RegExp(`Agent.${method}.*Install @mastra/core`),
-    });
-  }
+const lacking = (method, config) => Object.assign(child(config), { [method]: undefined });
 
+test("only guard is refused if Mastra lacks the method that it needs, and every time", async () => {
   const { tool, ran } = spyTool();
-  const subAgent = lacking("__fork", { tools: { refund: tool }, model: scripted(...refunds()) });
+  const config = { tools: { refund: tool }, model: scripted(...refunds()) };
+  const subAgent = lacking("wrapToolsWithHooks", config);
+  const refused = { code: "unsupported", message: /wrapToolsWithHooks.*use guardTool/ };
+  assert.throws(() => guard(subAgent), refused);
+  assert.equal(guardModel(subAgent), subAgent);
+
   const parent = guard(newAgent({ agents: () => ({ child: subAgent }), model: delegate() }));
-  await assert.rejects(parent.generate("Go."), /Agent.__fork/);
-  await assert.rejects(parent.generate("Go."), /Agent.__fork/);
+  await assert.rejects(parent.generate("Go."), refused);
+  await assert.rejects(parent.generate("Go."), refused);
   assert.deepEqual(ran, []);
 
   const loopless = Object.assign(child({ model: scripted() }), { getLLM: async () => ({}) });
   await assert.rejects(guard(loopless).generate("Go."), /getLLM\(\).stream/);
 });
+
+for (const method of ["recoverResume", "__fork", "__getStaticAgents", "__getOverridableFields"]) {
+  test(`an agent without ${method} is guarded, with its sub-agents and tools`, async () => {
+    const [own, inner] = [spyTool(), spyTool()];
+    const clerk = child({ tools: { refund: inner.tool }, model: scripted(...refunds()) });
+    const agent = lacking(method, {
+      tools: { refund: own.tool },
+      agents: { clerk },
+      model: scripted(),
+    });
+    const [session, errors] = [randomUUID(), []];
+    guard(agent, { session, onError: (error) => errors.push(error) });
+    await clerk.generate("Go.");
+    await assertJudged({ session, errors }, inner.ran);
+    await assert.rejects(own.tool.execute(huge), DeniedError);
+  });
+}
 
 test("guardTool guards a durable agent's tool", async () => {
   const { tool, ran } = spyTool();

@@ -67,7 +67,7 @@ for (const [mode, run] of Object.entries(modes)) {
     const setup = guarded({ tools: { refund: spyTool().tool }, model }, { client });
     const { runId } = await run(setup.agent, { inputProcessors: [], outputProcessors: [] });
 
-    const [first, , proposal, , last] = requests;
+    const [, first, , proposal, , last] = requests;
     assert.deepEqual([first.path, proposal.path], ["/v1/model-calls", "/v1/actions"]);
     const { request_hash, ...recorded } = first.body;
     const tool_calls = [{ id: "c1", name: "refund", arguments: small }];

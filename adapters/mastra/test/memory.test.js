@@ -214,13 +214,14 @@ test("a held call resumes with its own arguments, though memory has them redacte
   assert.doesNotMatch(JSON.stringify(await saved(memory, thread)), /@/);
 });
 
-test("no model reads memory whose labels could not be fetched", async (t) => {
+test("while the labels of memory cannot be fetched, the model answers and no tool runs", async () => {
   const { client } = await throughProxy(({ path }) => path.endsWith("/recalls") && "busy");
-  const model = scripted();
-  const asked = t.mock.method(model, "doGenerate");
-  const { agent } = desk({ memory: new Memory(), model }, { client });
-  await assert.rejects(agent.generate("Go.", { memory: newThread() }), { code: "unavailable" });
-  assert.equal(asked.mock.callCount(), 0);
+  const { agent, sent, codes } = desk(
+    { memory: new Memory(), model: scripted(send(ADA)) },
+    { client },
+  );
+  assert.equal((await agent.generate("Go.", { memory: newThread() })).text, "Done.");
+  assert.deepEqual([sent(), [...new Set(codes())]], [[], ["unavailable"]]);
 });
 
 test("a write past the request limit is judged in pieces, and needs them all", async () => {
@@ -251,10 +252,82 @@ test("a refused write is a warning where there is no handler", async (t) => {
   assert.match(warn.mock.calls[0].arguments[0], /write to memory failed.*denied/);
 });
 
-test("observational memory is refused, unless memory is left unguarded", async () => {
-  const memory = new Memory({ options: { observationalMemory: { model: scripted() } } });
-  const thread = newThread();
-  await assert.rejects(desk({ memory }).agent.generate("Go.", { memory: thread }), /Observational/);
+/** A memory that observes as soon as it can. `observed()` gives all that its observer has read. */
+function observing(config, options) {
+  const prompts = [];
+  const model = scripted();
+  model.doGenerate = async ({ prompt }) => {
+    prompts.push(prompt);
+    const text = "<observations>\n* The customer likes tea.\n</observations>";
+    const usage = { inputTokens: 7, outputTokens: 3, totalTokens: 10 };
+    return { content: [{ type: "text", text }], finishReason: "stop", usage, warnings: [] };
+  };
+  const observation = { messageTokens: 1, bufferTokens: false, ...config?.observation };
+  const observationalMemory = { model, ...config, observation };
+  const memory = new Memory({ options: { observationalMemory, ...options } });
+  return { memory, observed: () => JSON.stringify(prompts) };
+}
+
+for (const [mode, run] of Object.entries(runs)) {
+  test(`${mode}: observational memory stores and observes only what was granted`, async (t) => {
+    const [{ memory, observed }, thread, model] = [observing(), newThread(), scripted()];
+    const asked = t.mock.method(model, "doGenerate");
+    const { agent, codes } = desk({ memory, model });
+    for (const text of ["I like tea.", "Hello.", "My password is x.", "Hello again."]) {
+      assert.equal((await run(agent, text, { memory: thread })).text, "Done.");
+    }
+    assert.deepEqual([...new Set(codes())], ["denied"]);
+    for (const kept of [observed(), JSON.stringify(await saved(memory, thread))]) {
+      assert.match(kept, /I like tea/);
+      assert.doesNotMatch(kept, /password is x/);
+    }
+    // The turn that stored nothing still read the observations.
+    assert.match(JSON.stringify(asked.mock.calls[2].arguments), /customer likes tea/);
+  });
+}
+
+for (const [scope, isShared, config, options] of [
+  ["one thread", false, {}, { workingMemory: { enabled: true } }],
+  ["a resource", true, { scope: "resource" }],
+  [
+    "working memory",
+    true,
+    { observation: { manageWorkingMemory: true } },
+    { workingMemory: { enabled: true } },
+  ],
+]) {
+  test(`observations for ${scope} carry labels as far as they reach`, async () => {
+    const [{ memory }, thread] = [observing(config, options), newThread()];
+    await desk({ memory }).agent.generate("Read it.", { memory: thread, model: scripted(read()) });
+    const heldIn = async (place) => {
+      const later = desk({ memory, model: scripted(send(EVE)) }, { session: randomUUID() });
+      await later.agent.generate("Go.", { memory: place, maxSteps: 1 });
+      return later.sent().length === 0;
+    };
+    assert.deepEqual(
+      [await heldIn(newThread(thread.resource)), await heldIn(thread)],
+      [isShared, true],
+    );
+  });
+}
+
+test("a held call resumes under observational memory", async () => {
+  const config = {
+    memory: observing({ observation: { messageTokens: 30_000 } }).memory,
+    model: scripted(read(), send(EVE)),
+  };
+  const { agent, sent } = desk(config, { waitSeconds: undefined });
+  const { runId } = await agent.generate("Go.", { memory: newThread() });
+  await server.decide((await heldCalls(agent))[0].actionId, "approve");
+  assert.deepEqual([(await resume(agent, runId)).text, sent()], ["Done.", [EVE]]);
+});
+
+test("observational memory is refused with a pipeline, and memory can be left unguarded", async () => {
+  const [{ memory }, thread] = [observing(), newThread()];
+  await assert.rejects(
+    desk({ memory }, screened).agent.generate("Go.", { memory: thread }),
+    /memory.pipeline/,
+  );
   await desk({ memory }, { memory: false }).agent.generate("Go.", { memory: thread });
   assert.deepEqual(await writes(thread), []);
 

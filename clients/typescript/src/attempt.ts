@@ -19,7 +19,7 @@ export interface CallOptions {
   context?: JsonObject;
   /** The id of a declared action. It alone can be claimed, and any other call is denied. */
   action?: string;
-  /** How long to wait in place for a review, up to a day. Default: 0. */
+  /** How long to wait in place for a review, up to a day. Default: 300 for `guard`, and 0 for `attempt`. */
   waitSeconds?: number;
   signal?: AbortSignal;
   /** Hears that the call needs a review, before any wait. */

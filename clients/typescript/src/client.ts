@@ -67,9 +67,6 @@ export interface Answer extends Pick<Review, "decision" | "reason" | "remember">
   endUser?: string;
 }
 
-/** The longest that one processor may take. */
-const PROCESSOR_SECONDS = 120;
-
 /** The tools whose definitions were sent. A host may make a client for each call. */
 const defined = new Set<string>();
 
@@ -179,22 +176,6 @@ export class Wardkey {
     } catch {
       // No call depends on the definition.
     }
-  }
-
-  /** Agent. Runs one stage of a pipeline, with the body and the answer of that route. */
-  pipeline(
-    name: string,
-    stage: "request" | "reply" | "memory",
-    body: JsonObject,
-    signal?: AbortSignal,
-  ): Promise<JsonObject> {
-    const path = `/v1/pipelines/${encodeURIComponent(name)}/${stage}`;
-    return this.transport.json(isPlainObject, {
-      path,
-      body,
-      signal,
-      waitSeconds: PROCESSOR_SECONDS,
-    });
   }
 
   /** A client of the same server, with another key. */

@@ -24,6 +24,14 @@ export {
   WardkeyError,
 } from "./errors.js";
 export { batches, exactCopy, hashResult, isPlainObject, type JsonObject, sha256 } from "./json.js";
+export type { MemoryWrite } from "./memory.js";
 export { type Notice, verifyNotice } from "./notices.js";
+export {
+  type Abort,
+  abortEvent,
+  type PipelineAnswers,
+  type PipelineMessage,
+  type WardkeyEvent,
+} from "./pipelines.js";
 export { DECLINED, Session, type SessionOptions } from "./session.js";
 export type { ClientOptions } from "./transport.js";

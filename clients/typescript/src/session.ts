@@ -2,7 +2,9 @@ import { type Action, type Held, isHeld } from "./answers.js";
 import { attempt, type Call, type CallOptions, type Outcome } from "./attempt.js";
 import type { Answer, Declaration, Recall, Wardkey } from "./client.js";
 import { WardkeyError } from "./errors.js";
-import { latestWithin } from "./json.js";
+import { type JsonObject, latestWithin } from "./json.js";
+import { type MemoryWrite, writeMemory } from "./memory.js";
+import { abortEvent, isAnswerOf, type PipelineAnswers } from "./pipelines.js";
 import { type Ids, Reports } from "./reports.js";
 import { sessionPath } from "./transport.js";
 
@@ -18,6 +20,11 @@ export const DECLINED = "Wardkey: the user declined the call. Do not repeat it."
 
 /** The server's limit for one request's inputs. */
 const MAX_TEXTS = 256;
+
+const GUARD_WAIT_SECONDS = 300;
+
+/** The longest that one processor may take. */
+const PROCESSOR_SECONDS = 120;
 
 /** The longest that a turn is kept waiting for the state of its held calls. */
 const HELD_TIMEOUT_MS = 2000;
@@ -49,7 +56,28 @@ export class Session {
     return { session: this.id, run: this.run, endUser: this.endUser };
   }
 
-  /** A function that runs only what Wardkey grants, and throws for any other call. */
+  /** Set for a sub-agent. It shares its supervisor's run, so this is the same id. */
+  get parentRun(): string | undefined {
+    return this.#isSubAgent ? (this.run ?? this.id) : undefined;
+  }
+
+  /** The headers by which a request to the model gateway or the MCP gateway names this turn. */
+  get headers(): Record<string, string> {
+    const ids = {
+      session: this.id,
+      run: this.run,
+      "parent-run": this.parentRun,
+      "end-user": this.endUser,
+    };
+    const headers: Record<string, string> = {};
+    for (const [name, id] of Object.entries(ids)) {
+      // A header is bytes, which fetch takes as Latin-1.
+      if (id) headers[`x-wardkey-${name}`] = Buffer.from(id).toString("latin1");
+    }
+    return headers;
+  }
+
+  /** A function that runs only what Wardkey grants, and throws for any other call. It waits for a review. */
   guard<A extends object, T>(
     tool: string,
     run: (args: A) => T,
@@ -59,8 +87,9 @@ export class Session {
     if ("action" in options && !options.action) {
       throw new WardkeyError("misconfigured", "The guard's `action` is empty. Give it a value.");
     }
+    const { waitSeconds = GUARD_WAIT_SECONDS } = options;
     return async (args): Promise<Awaited<T>> => {
-      const outcome = await this.attempt({ ...options, tool, arguments: args }, run);
+      const outcome = await this.attempt({ ...options, waitSeconds, tool, arguments: args }, run);
       if ("error" in outcome) throw outcome.error;
       return outcome.result as Awaited<T>;
     };
@@ -128,6 +157,40 @@ export class Session {
     } catch {
       return undefined;
     }
+  }
+
+  /** Calls `store` if Wardkey grants the write, and otherwise throws. A long write is several actions. */
+  writeMemory<T>(write: MemoryWrite, store: () => Promise<T>): Promise<T> {
+    return writeMemory(this, write, store);
+  }
+
+  /** Records a model's response as hashes. The fields are those of `POST /v1/model-calls`. */
+  recordModelCall(fields: JsonObject): Promise<void> {
+    return this.client.recordModelCall({
+      session: this.id,
+      run: this.run,
+      parent_run: this.parentRun,
+      ...fields,
+    });
+  }
+
+  /** Runs one stage of a pipeline. The fields are those of that stage's route. */
+  async runPipeline<S extends keyof PipelineAnswers>(
+    name: string,
+    stage: S,
+    fields: JsonObject,
+    signal?: AbortSignal,
+  ): Promise<PipelineAnswers[S]> {
+    const parent_run = stage === "memory" ? undefined : this.parentRun;
+    const answer = await this.client.transport.json((value) => isAnswerOf(stage, value), {
+      path: `/v1/pipelines/${encodeURIComponent(name)}/${stage}`,
+      body: { session: this.id, run: this.run, parent_run, end_user: this.endUser, ...fields },
+      waitSeconds: PROCESSOR_SECONDS,
+      signal,
+    });
+    const { abort, events } = answer;
+    if (abort && !events.some(({ type }) => type === "abort")) events.push(abortEvent(abort));
+    return answer;
   }
 
   /** Notes the user's own words, the oldest first. A text that a model wrote is never among them. */

@@ -3,15 +3,26 @@ import { Readable } from "node:stream";
 import { json } from "node:stream/consumers";
 import { test } from "node:test";
 import { inspect } from "node:util";
-import { guardTool, UnavailableError, Wardkey } from "wardkey-mastra";
+import { UnavailableError, Wardkey } from "wardkey-client";
 import { listen } from "../../../tests/support/launcher.js";
-import { small, spyTool } from "./support/agents.js";
-import { serve, throughProxy } from "./support/server.js";
+import { newSession, refundOf, serve } from "./wardkey.js";
 
 await serve();
 
 const key = "a-key-for-this-test";
 const printed = (value) => inspect(value, { showHidden: true, depth: null });
+const refundAt = (options) => newSession(options).guard("refund", assert.fail)({ amount: 15 });
+
+/** A client whose server only notes the paths that it is asked for. */
+async function recording() {
+  const paths = [];
+  const url = await listen((request, response) => {
+    paths.push(request.url);
+    response.writeHead(404).end();
+  });
+  return { client: new Wardkey({ url }), paths };
+}
+
 const failure = (promise) => promise.then(assert.fail, (error) => error);
 
 test("HTTP is accepted on loopback alone", () => {
@@ -64,8 +75,7 @@ test("secrets that an answer echoes are taken out of the error", async () => {
     const detail = `${request.headers.authorization} ${(await json(request)).claim}`;
     response.writeHead(400).end(JSON.stringify({ code: "invalid_request", detail }));
   });
-  const refund = guardTool(spyTool().tool, { client: new Wardkey({ url, key }), onError() {} });
-  await assert.rejects(refund.execute(small), { message: "Bearer [secret] [secret]" });
+  await assert.rejects(refundAt({ url, key }), { message: "Bearer [secret] [secret]" });
 });
 
 test("a redirect is not followed", async () => {
@@ -97,25 +107,22 @@ test("an endless answer is cut off", async () => {
 });
 
 test("an oversized request is not sent", async () => {
-  const { client, requests } = await throughProxy();
+  const { client, paths } = await recording();
   const call = { session: "s", tool: "note", arguments: { text: "x".repeat(5 << 20) } };
   await assert.rejects(client.declare(call), { code: "too_large" });
-  assert.deepEqual(requests, []);
+  assert.deepEqual(paths, []);
 });
 
 test("an id cannot reach another route", async () => {
-  const { client, requests } = await throughProxy();
-  await assert.rejects(client.get("../keys?x#y"), { name: "WardkeyError" });
+  const { client, paths } = await recording();
+  await assert.rejects(client.get("../keys?x#y"), UnavailableError);
   for (const id of ["", ".", ".."])
     await assert.rejects(client.get(id), { code: "invalid_request" });
-  assert.deepEqual(
-    requests.map(({ path }) => path),
-    ["/v1/actions/..%2Fkeys%3Fx%23y"],
-  );
+  assert.deepEqual(paths, ["/v1/actions/..%2Fkeys%3Fx%23y"]);
 });
 
 test("only an explicit grant runs a tool", async () => {
-  const real = await new Wardkey().declare({ session: "s", tool: "refund", arguments: small });
+  const real = await newSession().propose(refundOf(15));
   const answers = [
     ["<html>", UnavailableError],
     [{ granted: true }, UnavailableError],
@@ -124,11 +131,8 @@ test("only an explicit grant runs a tool", async () => {
     [{ ...real, state: "allowed", granted: false }, { code: "not_granted" }],
     [{ ...real, state: "novel", granted: true }, { code: "not_granted" }],
   ];
-  const { tool, ran } = spyTool();
   for (const [answer, expected] of answers) {
     const url = await listen((_, response) => response.end(JSON.stringify(answer)));
-    const refund = guardTool(tool, { client: new Wardkey({ url }), onError() {} });
-    await assert.rejects(refund.execute(small), expected);
+    await assert.rejects(refundAt({ url }), expected);
   }
-  assert.deepEqual(ran, []);
 });
