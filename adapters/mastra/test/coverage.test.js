@@ -275,8 +275,8 @@ test("only guard is refused if Mastra lacks the method that it needs, and every 
   assert.equal(guardModel(subAgent), subAgent);
 
   const parent = guard(newAgent({ agents: () => ({ child: subAgent }), model: delegate() }));
-  await assert.rejects(parent.generate("Go."), refused);
-  await assert.rejects(parent.generate("Go."), refused);
+  await assert.rejects(parent.generate("Go."), refused.message);
+  await assert.rejects(parent.generate("Go."), refused.message);
   assert.deepEqual(ran, []);
 
   const loopless = Object.assign(child({ model: scripted() }), { getLLM: async () => ({}) });

@@ -252,7 +252,7 @@ test("a refused write is a warning where there is no handler", async (t) => {
   assert.match(warn.mock.calls[0].arguments[0], /write to memory failed.*denied/);
 });
 
-/** A memory that observes as soon as it can. `observed()` gives all that its observer has read. */
+/** A memory that observes once it has `messageTokens`. `observed()` gives all that its observer has read. */
 function observing(config, options) {
   const prompts = [];
   const model = scripted();
@@ -262,7 +262,7 @@ function observing(config, options) {
     const usage = { inputTokens: 7, outputTokens: 3, totalTokens: 10 };
     return { content: [{ type: "text", text }], finishReason: "stop", usage, warnings: [] };
   };
-  const observation = { messageTokens: 1, bufferTokens: false, ...config?.observation };
+  const observation = { messageTokens: 30_000, bufferTokens: false, ...config?.observation };
   const observationalMemory = { model, ...config, observation };
   const memory = new Memory({ options: { observationalMemory, ...options } });
   return { memory, observed: () => JSON.stringify(prompts) };
@@ -270,7 +270,8 @@ function observing(config, options) {
 
 for (const [mode, run] of Object.entries(runs)) {
   test(`${mode}: observational memory stores and observes only what was granted`, async (t) => {
-    const [{ memory, observed }, thread, model] = [observing(), newThread(), scripted()];
+    const { memory, observed } = observing({ observation: { messageTokens: 1 } });
+    const [thread, model] = [newThread(), scripted()];
     const asked = t.mock.method(model, "doGenerate");
     const { agent, codes } = desk({ memory, model });
     for (const text of ["I like tea.", "Hello.", "My password is x.", "Hello again."]) {
@@ -301,7 +302,7 @@ for (const [scope, isShared, config, options] of [
     await desk({ memory }).agent.generate("Read it.", { memory: thread, model: scripted(read()) });
     const heldIn = async (place) => {
       const later = desk({ memory, model: scripted(send(EVE)) }, { session: randomUUID() });
-      await later.agent.generate("Go.", { memory: place, maxSteps: 1 });
+      await later.agent.generate("Go.", { memory: place });
       return later.sent().length === 0;
     };
     assert.deepEqual(
@@ -313,7 +314,7 @@ for (const [scope, isShared, config, options] of [
 
 test("a held call resumes under observational memory", async () => {
   const config = {
-    memory: observing({ observation: { messageTokens: 30_000 } }).memory,
+    memory: observing().memory,
     model: scripted(read(), send(EVE)),
   };
   const { agent, sent } = desk(config, { waitSeconds: undefined });

@@ -144,13 +144,13 @@ export class Session {
 
   /** The session's latest held calls that have not run. */
   async held(): Promise<Held> {
-    return this.client.transport.json(isHeld, { path: sessionPath(this.id, "/held") });
+    return this.client.transport.json(isHeld, { path: this.#heldPath() });
   }
 
   /** What to tell the model of those calls on a new turn. Gives nothing if the server cannot say. */
   async heldMessage(): Promise<string | undefined> {
     try {
-      const path = sessionPath(this.id, "/held");
+      const path = this.#heldPath();
       const request = { path, isOptional: true, signal: AbortSignal.timeout(HELD_TIMEOUT_MS) };
       const { message } = await this.client.transport.json(isHeld, request);
       return message ?? undefined;
@@ -258,6 +258,11 @@ export class Session {
   /** Whether `join` has brought in another key. */
   get hasSeveralKeys(): boolean {
     return this.#reports.hasSeveralKeys;
+  }
+
+  #heldPath(): string {
+    const query = this.endUser ? `?${new URLSearchParams({ end_user: this.endUser })}` : "";
+    return sessionPath(this.id, `/held${query}`);
   }
 
   #recall(read: Omit<Recall, keyof Ids>): void {

@@ -98,6 +98,13 @@ test("a session says where its held calls stand", async () => {
   assert.match(await session.heldMessage(), /refund/);
 });
 
+test("another end user learns nothing of a session's held calls", async () => {
+  const ada = new Wardkey().session("shared", { endUser: "ada" });
+  await ada.attempt(refundOf(80), assert.fail);
+  assert.match(await ada.heldMessage(), /refund/);
+  assert.equal(await ada.client.session("shared", { endUser: "eve" }).heldMessage(), undefined);
+});
+
 test("with the server down, noting works, no held call is known and nothing runs", async () => {
   const session = newSession({ url: await listen((_, response) => response.destroy()) });
   session.noteUser(["Refund it."]);
