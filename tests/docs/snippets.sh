@@ -87,14 +87,14 @@ agents() {
 
 scenario_typescript() {
   agents
-  # <- mastra.md: key create
+  # <- adapters.md: key create
   ln -s "$ROOT/node_modules" . && cp "$ROOT/tests/docs/package.json" .
   node snippets.ts
 }
 
 scenario_python() {
   agents
-  # <- pydantic-ai.md: key create
+  # <- adapters.md: key create
   python snippets.py
 }
 
@@ -123,6 +123,13 @@ scenario_typescript_client() {
   ln -s "$ROOT/node_modules" . && cp "$ROOT/tests/docs/package.json" .
   tsc --noEmit --strict --skipLibCheck --target es2023 --module nodenext --types node snippets_clients.ts
   node snippets_clients.ts
+}
+
+scenario_mastra_notices() {
+  configure && noticing
+  ln -s "$ROOT/node_modules" . && cp "$ROOT/tests/docs/package.json" .
+  tsc --noEmit --strict --skipLibCheck --target es2023 --module nodenext --types node snippets_mastra_notices.ts
+  node snippets_mastra_notices.ts
 }
 
 scenario_vercel_ai() {

@@ -72,11 +72,11 @@ async function assertBlocksSsn(agent: Agent) {
 {
   const agent = guard(new Agent(shop), { client: new Wardkey({ key: env.TRAINEE_KEY }) });
   new Mastra({ agents: { agent }, storage });
-  const user = { id: "ann" };
-  // <- mastra.md: heldCalls(
+  // <- mastra.md: const { runId, finishReason }
   assert.deepEqual([finishReason, text, refunds.length], ["suspended", "", 0]);
   assert.ok(reviewUrl?.includes(actionId));
-  // <- mastra.md: desk.review(
+  const desk = new Wardkey({ key: env.REVIEWER_KEY });
+  await desk.review(await desk.get(actionId), { decision: "approve" });
   assert.equal((await resume(agent, runId)).text, "Done.");
   assert.deepEqual(refunds.splice(0), [15]);
 }

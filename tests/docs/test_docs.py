@@ -39,9 +39,6 @@ NOT_RUN = {
     ("install.md", "pip install PATH"): "needs a registry; scripts/install-check installs the wheels",
     ("install.md", "docker "): "needs a container engine",
     ("install.md", "npm pack"): "needs a registry; scripts/install-check installs the tarball",
-    ("mastra.md", "npm pack"): "needs a registry; scripts/install-check installs the tarball",
-    ("pydantic-ai.md", "requirements-dev.txt"): "sets up a checkout, as scripts/test does",
-    ("pydantic-ai.md", "pip install PATH"): "needs a registry; scripts/install-check installs the wheel",
     ("tutorial.md", "npm start"): "the test of examples/shop-mastra runs it",
 }
 
