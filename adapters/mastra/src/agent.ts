@@ -6,19 +6,19 @@ import type { MastraMemory } from "@mastra/core/memory";
 import type { RequestContext } from "@mastra/core/request-context";
 import { Wardkey } from "wardkey-client";
 import { bypass, misconfigured, missingInternal } from "./errors.js";
-import { hostAnswer } from "./hold.js";
 import { type Loop, takeOverLoop } from "./loop.js";
-import { guardMemory } from "./memory.js";
+import { guardMemory } from "./memory/view.js";
 import { checkOptions, type GuardOptions, type ModelOptions, overlay } from "./options.js";
 import { currentRun, type RunOptions, startRun } from "./run.js";
-import { guardBuiltTool, guardInPlace, requireGrant } from "./tool.js";
 import {
   isGuarded,
   mapTools,
   markGuarded,
   type Tools,
   wasBuiltFromGuarded,
-} from "./tool-copies.js";
+} from "./tools/copies.js";
+import { guardBuiltTool, guardInPlace, requireGrant } from "./tools/guards.js";
+import { hostAnswer } from "./tools/hold.js";
 import { joinTurn, type Turn, turns } from "./turn.js";
 
 type Request = { requestContext?: RequestContext };

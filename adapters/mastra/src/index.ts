@@ -21,14 +21,20 @@ export {
   type WardkeyEvent,
 } from "wardkey-client";
 export { guard, guardModel } from "./agent.js";
-export { type HeldCall, heldCalls, type ResumeOptions, resume, resumeStream } from "./hold.js";
-export { mcpServer } from "./mcp.js";
 export { type ObserveOptions, observeHooks } from "./observe.js";
 export type { GuardOptions, ModelOptions, Origin } from "./options.js";
+export { guardTool } from "./tools/guards.js";
+export {
+  type HeldCall,
+  heldCalls,
+  type ResumeOptions,
+  resume,
+  resumeStream,
+} from "./tools/hold.js";
+export { mcpServer } from "./tools/mcp.js";
 export {
   type OpenDecisionOptions,
   openDecisionStep,
   verificationTool,
   verifyDecisionStep,
-} from "./steps.js";
-export { guardTool } from "./tool.js";
+} from "./workflows.js";

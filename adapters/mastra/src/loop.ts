@@ -5,14 +5,12 @@ import type { ProcessInputStepArgs, Processor } from "@mastra/core/processors";
 import { MASTRA_TOOL_MARKER } from "@mastra/core/tools";
 import { type ResumeContext, results, suspendedMessages } from "./conversation.js";
 import { report } from "./errors.js";
-import { servedName } from "./mcp.js";
-import { storesRead, WORKING_MEMORY_TOOLS } from "./memory.js";
-import { modelRecorder } from "./model.js";
+import { storesRead, WORKING_MEMORY_TOOLS } from "./memory/view.js";
+import { afterInstructions } from "./models/prompt.js";
+import { modelRecorder } from "./models/recorder.js";
+import { Steps } from "./models/step.js";
 import { maySuspend } from "./options.js";
-import { afterInstructions } from "./prompt.js";
 import type { Run } from "./run.js";
-import { Steps } from "./step.js";
-import { droppingResumeData, guardBuiltTool, guardTool } from "./tool.js";
 import {
   type AnyTool,
   copyTool,
@@ -20,7 +18,9 @@ import {
   isGuarded,
   mapTools,
   type Tools,
-} from "./tool-copies.js";
+} from "./tools/copies.js";
+import { droppingResumeData, guardBuiltTool, guardTool } from "./tools/guards.js";
+import { servedName } from "./tools/mcp.js";
 import { originOf, type RunInfo, type Turn, turns } from "./turn.js";
 
 /** What Mastra starts its loop with, after all defaults and per-call options are merged. */

@@ -2,8 +2,8 @@ import { AsyncLocalStorage } from "node:async_hooks";
 import { randomUUID } from "node:crypto";
 import { RequestContext } from "@mastra/core/request-context";
 import { type Call, type Session, Wardkey } from "wardkey-client";
-import type { HostAnswer } from "./hold.js";
 import { type GuardOptions, type ModelOptions, type Origin, overlay, required } from "./options.js";
+import type { HostAnswer } from "./tools/hold.js";
 
 /** One turn of a conversation, shared with every sub-agent and tool that works for it. */
 export interface Turn {

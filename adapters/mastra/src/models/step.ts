@@ -1,10 +1,10 @@
 import { TripWire } from "@mastra/core/agent";
 import type { ProcessInputStepArgs, Processor } from "@mastra/core/processors";
 import { type Abort, UnavailableError, type WardkeyError, type WardkeyEvent } from "wardkey-client";
+import type { Turn } from "../turn.js";
 import { passesGateway, throughGateway } from "./gateway.js";
 import { throughPipeline } from "./pipeline.js";
 import { keyOf } from "./router.js";
-import type { Turn } from "./turn.js";
 import { failure, type Model, resolveModel, wrapModel } from "./wrapping.js";
 
 /** One model call of a run, and what became of it. */

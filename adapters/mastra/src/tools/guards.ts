@@ -3,12 +3,10 @@ import { RequestContext } from "@mastra/core/request-context";
 import { standardSchemaToJSONSchema, toStandardSchema } from "@mastra/core/schema";
 import { MASTRA_TOOL_MARKER, validateToolInput } from "@mastra/core/tools";
 import { z } from "zod/v4";
+import { bypass, misconfigured, report } from "../errors.js";
+import { checkOptions, type GuardOptions, maySuspend } from "../options.js";
+import { joinTurn, type Turn, turns } from "../turn.js";
 import type { Parse } from "./arguments.js";
-import { dispatch, type Suspension } from "./dispatch.js";
-import { bypass, misconfigured, report } from "./errors.js";
-import { isWakeUp, readHold } from "./hold.js";
-import { isPassing, isServed } from "./mcp.js";
-import { checkOptions, type GuardOptions, maySuspend } from "./options.js";
 import {
   type AnyTool,
   announceGuard,
@@ -18,8 +16,10 @@ import {
   isGuarded,
   markGuarded,
   withValidator,
-} from "./tool-copies.js";
-import { joinTurn, type Turn, turns } from "./turn.js";
+} from "./copies.js";
+import { dispatch, type Suspension } from "./dispatch.js";
+import { isWakeUp, readHold } from "./hold.js";
+import { isPassing, isServed } from "./mcp.js";
 
 const OUTSIDE_CALL = "A call from outside generate() and stream()";
 

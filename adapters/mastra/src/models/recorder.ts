@@ -1,9 +1,9 @@
 import type { ProcessLLMResponseArgs, Processor } from "@mastra/core/processors";
 import type { ChunkType } from "@mastra/core/stream";
 import { sha256, WardkeyError } from "wardkey-client";
-import { report } from "./errors.js";
+import { report } from "../errors.js";
+import { originOf, type Turn } from "../turn.js";
 import type { Steps } from "./step.js";
-import { originOf, type Turn } from "./turn.js";
 
 /** The server's limit for one model call. */
 const MAX_CALL_IDS = 256;

@@ -1,5 +1,5 @@
 import { type Abort, UnavailableError, WardkeyError, type WardkeyEvent } from "wardkey-client";
-import { misconfigured } from "./errors.js";
+import { misconfigured } from "../errors.js";
 import { refusalSchema } from "./gateway.js";
 import { flatten, rebuild } from "./prompt.js";
 import { HIDDEN, Reply } from "./reply.js";

@@ -1,8 +1,8 @@
 import { abortEvent, WardkeyError } from "wardkey-client";
 import { z } from "zod/v4";
+import type { Turn } from "../turn.js";
 import { addressOf } from "./router.js";
 import type { Step } from "./step.js";
-import type { Turn } from "./turn.js";
 import {
   type Call,
   failure,

@@ -1,10 +1,10 @@
 // A write to memory, as an action of the built-in tool.
 import type { MastraDBMessage } from "@mastra/core/agent";
 import { type MemoryWrite, sha256 } from "wardkey-client";
-import { report } from "./errors.js";
-import { resolveFacts } from "./options.js";
+import { report } from "../errors.js";
+import { resolveFacts } from "../options.js";
+import { originOf, type Turn } from "../turn.js";
 import { screen, screenMessages } from "./screening.js";
-import { originOf, type Turn } from "./turn.js";
 
 const TOOL = "memory:write";
 

@@ -12,12 +12,12 @@ import {
   RejectedError,
   UnavailableError,
 } from "wardkey-client";
+import { report, unwrap } from "../errors.js";
+import { maySuspend, type Origin, resolveFacts, resolveOption } from "../options.js";
+import { originOf, type Turn, turns } from "../turn.js";
 import { type Binding, bindArguments, type Parse, withResumeData } from "./arguments.js";
-import { report, unwrap } from "./errors.js";
 import { type Hold, holdOf, isDecline, type Resumption, readHold } from "./hold.js";
 import { type Listed, leftToGateway, pass } from "./mcp.js";
-import { maySuspend, type Origin, resolveFacts, resolveOption } from "./options.js";
-import { originOf, type Turn, turns } from "./turn.js";
 
 type Suspend = (payload: unknown, options?: object) => unknown;
 

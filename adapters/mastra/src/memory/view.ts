@@ -4,10 +4,8 @@ import type { MastraMemory, MemoryConfig } from "@mastra/core/memory";
 import type { ProcessOutputResultArgs } from "@mastra/core/processors";
 import type { RequestContext } from "@mastra/core/request-context";
 import { WardkeyError } from "wardkey-client";
-import { missingInternal } from "./errors.js";
-import { writeMessages, writeWorkingMemory } from "./memory-write.js";
-import { guardObserver, OBSERVER, placeOf, sharesObservations } from "./observations.js";
-import type { GuardOptions } from "./options.js";
+import { missingInternal } from "../errors.js";
+import type { GuardOptions } from "../options.js";
 import {
   type AnyTool,
   announceGuard,
@@ -15,8 +13,10 @@ import {
   type Execute,
   mapTools,
   markGuarded,
-} from "./tool-copies.js";
-import type { Turn } from "./turn.js";
+} from "../tools/copies.js";
+import type { Turn } from "../turn.js";
+import { guardObserver, OBSERVER, placeOf, sharesObservations } from "./observations.js";
+import { writeMessages, writeWorkingMemory } from "./write.js";
 
 interface Place {
   threadId?: string;

@@ -3,7 +3,7 @@ import type { Agent, AgentExecutionOptionsBase } from "@mastra/core/agent";
 import type { FullOutput, MastraModelOutput } from "@mastra/core/stream";
 import { ApprovalPendingError, isPlainObject, WardkeyError } from "wardkey-client";
 import { z } from "zod/v4";
-import type { ResumeContext } from "./conversation.js";
+import type { ResumeContext } from "../conversation.js";
 
 /** A tool call that suspended its run to await a reviewer or the end user. */
 export interface HeldCall {

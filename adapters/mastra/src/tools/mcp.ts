@@ -2,8 +2,8 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import { Wardkey } from "wardkey-client";
 import { z } from "zod/v4";
-import { misconfigured } from "./errors.js";
-import type { Turn } from "./turn.js";
+import { misconfigured } from "../errors.js";
+import type { Turn } from "../turn.js";
 
 /** The part of a tool that has the `_meta` of its listing. Building a tool keeps it. */
 export interface Listed {

@@ -1,9 +1,9 @@
 // Copies of Mastra's tools, and the marks that say which of them have a guard.
 import type { StandardSchemaWithJSON } from "@mastra/core/schema";
+import type { RunInfo } from "../turn.js";
 import type { Parse } from "./arguments.js";
 import type { Suspension } from "./dispatch.js";
 import type { Listed } from "./mcp.js";
-import type { RunInfo } from "./turn.js";
 
 export type Execute = (input: unknown, context?: Context) => unknown;
 

@@ -1,8 +1,8 @@
 // Runs the memory pipeline on the texts inside what is about to be stored.
 import type { MastraDBMessage } from "@mastra/core/agent";
 import { batches, isPlainObject, UnavailableError, WardkeyError } from "wardkey-client";
-import { emit } from "./step.js";
-import type { Turn } from "./turn.js";
+import { emit } from "../models/step.js";
+import type { Turn } from "../turn.js";
 
 type Change = (text: string) => string;
 
