@@ -124,6 +124,7 @@ async def test_each_answer_in_one_tool_node_reaches_only_its_own_call(run, serve
     graph = plain_graph([pay("A-1", 30), pay("A-2", 40)], "Done.")
     result = await run(graph, "Refund both.")
     assert question(result)["ask"] == "end_user"
+    assert question(result)["question"]
     approved = question(result)["args"]
     result = await run(graph, answer(result, "approve"))
     assert question(result)["args"] != approved
@@ -166,13 +167,13 @@ async def test_history_from_elsewhere_brings_its_labels(run):
         HumanMessage("B-2002", additional_kwargs={"lc_source": "retrieval"}),
         HumanMessage("Carry on."),
     ]
-    assert "untrusted" in question(await run(agent([pay("B-2002")]), history))["description"]
+    assert "untrusted" in question(await run(agent([pay("B-2002")]), history))["reason"]
 
 
 async def test_providers_tool_labels_the_session(run):
     search = {"type": "server_tool_call", "name": "web_search", "id": "1", "args": {}}
     result = await run(agent(AIMessage([search], tool_calls=[pay("B-2002")])), "Search.")
-    assert "untrusted" in question(result)["description"]
+    assert "untrusted" in question(result)["reason"]
 
 
 async def test_sub_agent_pauses_the_whole_run_and_takes_the_end_users_answer(run):
@@ -197,7 +198,7 @@ async def test_sub_agent_with_another_key_labels_its_supervisor(run, server):
     guard = Guard(Client(key=server.key_of("reader")))
     clerk = clerk_tool(create_agent(model([call("read_ticket")], "Read."), [read_ticket], middleware=[guard]))
     graph = agent([call("clerk", prompt="Read it.")], [pay("B-2002")], tools=[clerk, refund])
-    assert "untrusted" in question(await run(graph, "See to it."))["description"]
+    assert "untrusted" in question(await run(graph, "See to it."))["reason"]
 
 
 @pytest.mark.parametrize("opens_turn", [True, False])
@@ -214,7 +215,7 @@ async def test_agent_as_a_node_gets_no_words_from_its_graph(run, opens_turn):
         ]
     )
     result = await run(graph.add_edge(START, "start").compile(checkpointer=InMemorySaver()), "See to it.")
-    assert "untrusted" in question(result)["description"]
+    assert "untrusted" in question(result)["reason"]
     assert paid == []
 
 

@@ -238,3 +238,15 @@ def test_blocking_run_takes_a_session_of_the_client(server):
         thread.submit(Runner.run_sync, agent([pay()], "Done."), "Refund it.", wardkey=wardkey).result()
     [action] = server.actions()
     assert (action["session"], action["end_user"], action["state"]) == ("chat-2", "ada", "returned")
+
+
+async def test_late_result_follows_its_call_and_the_turns_between_are_kept(run, server):
+    support = agent([pay(amount=80)], "It waits.", "Done.", "Welcome.")
+    result = await run(support, "Refund it.")
+    await run(support, "Any update?")
+    assert "refund" in support.model.last_call.system_instructions
+    server.review_pending("approve")
+    await run(support, await reloaded(support, result))
+    await run(support, "Thanks.")
+    kinds = " ".join(item.get("role") or item["type"] for item in support.model.last_call.input)
+    assert kinds == "user function_call function_call_output user assistant assistant user"

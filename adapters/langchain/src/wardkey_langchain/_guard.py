@@ -19,8 +19,7 @@ from wardkey_client import (
     current_action,
     current_session,
 )
-from wardkey_client._blocking import run_blocking
-from wardkey_client.adapter import call_host
+from wardkey_client.adapter import call_host, run_blocking
 
 from ._call import guarded_call
 from ._messages import messages_of, new_words, note_history, note_provider_tools, with_every_result

@@ -49,20 +49,21 @@ async def report_answers(session: Session, call: ToolCall, action: Action) -> No
 
 def _read_answers(call: ToolCall, action: Action, answers: list[Answer]) -> GraphInterrupt:
     """Adds every answer that this task was resumed with, and returns the interrupt that would ask again."""
-    question = {
+    value = {
         "type": "wardkey",
         "action": action.id,
         "tool_call_id": call["id"],
         "name": call["name"],
         "args": call["args"],
-        "description": action.verdict.reason,
+        "reason": action.verdict.reason,
+        "question": action.question,
         "ask": action.ask,
         "can_remember": action.can_remember,
     }
     with _reading_answers:
         try:
             while True:
-                answers.append(interrupt(question, response_schema=Answer))
+                answers.append(interrupt(value, response_schema=Answer))
         except GraphInterrupt as unanswered:
             return unanswered
 

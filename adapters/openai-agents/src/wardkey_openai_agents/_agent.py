@@ -85,12 +85,31 @@ def guarded_config(config: RunConfig | dict[str, Any] | None) -> RunConfig:
         turn = running_turn.get()
         if turn and turn.is_new:
             _note_history(turn.session, call.model_data.input)
-        data: ModelInputData = await call_host(own_filter, call) if own_filter else call.model_data
+        data = replace(call.model_data, input=_with_results_in_place(call.model_data.input))
+        if own_filter:
+            data = await call_host(own_filter, replace(call, model_data=data))
         if turn and (status := await turn.before_model_call()):
             return replace(data, instructions=f"{data.instructions or ''}\n\n{status}".lstrip())
         return data
 
     return replace(config, call_model_input_filter=before_model_call)
+
+
+def _with_results_in_place(items: Sequence[Any]) -> list[Any]:
+    """Moves each result back to its call's turn.
+
+    A session stores a resumed call's result after the turns that came meanwhile, which providers refuse.
+    """
+    turns: list[list[Any]] = [[]]
+    turn_of_call: dict[str, list[Any]] = {}
+    for item in items:
+        if item.get("role") == "user":
+            turns.append([])
+        if item.get("type") == "function_call":
+            turn_of_call[item["call_id"]] = turns[-1]
+        is_result = item.get("type") == "function_call_output"
+        (turn_of_call.get(item["call_id"], turns[-1]) if is_result else turns[-1]).append(item)
+    return [item for turn in turns for item in turn]
 
 
 def _note_history(session: Session, items: Sequence[Any]) -> None:
