@@ -312,6 +312,21 @@ for (const [scope, isShared, config, options] of [
   });
 }
 
+test("an overflowing context does not have refused messages observed", async (t) => {
+  const { memory, observed } = observing({ observation: { observeOnContextOverflow: true } });
+  const model = scripted();
+  const overflow = new Error("prompt is too long: 300000 tokens > 200000 maximum");
+  t.mock.method(model, "doGenerate", () =>
+    Promise.reject(Object.assign(overflow, { statusCode: 400 })),
+  );
+  const { agent } = desk({ memory, model });
+  for (const text of ["I like tea.", "My password is x."]) {
+    await assert.rejects(agent.generate(text, { memory: newThread() }), /too long/);
+  }
+  assert.match(observed(), /I like tea/);
+  assert.doesNotMatch(observed(), /password is x/);
+});
+
 test("a held call resumes under observational memory", async () => {
   const config = {
     memory: observing().memory,

@@ -127,6 +127,12 @@ test("a direct call is judged at once, and guardTool's copy only once", async ()
   );
 });
 
+test("a tool that only claims to be the MCP gateway's is judged", async () => {
+  const { tool } = spyTool({ mcp: { _meta: { "wardkey/served": { name: "refund", seal: "0" } } } });
+  guarded({ tools: { refund: tool }, model: scripted() });
+  await assert.rejects(tool.execute(huge), DeniedError);
+});
+
 test("an agent with no guard that shares the tool stays as it was", async () => {
   const { tool, ran } = spyTool();
   const { session } = guarded({ tools: { refund: tool }, model: scripted() });

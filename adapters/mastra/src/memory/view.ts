@@ -38,6 +38,9 @@ interface Processor {
 /** The names that Mastra gives the tool which writes working memory, and does nothing else. */
 export const WORKING_MEMORY_TOOLS = ["updateWorkingMemory", "setWorkingMemory"];
 
+/** The processors of Observational Memory that have a guard. */
+const observers = new WeakSet<Processor>();
+
 /** The stores behind a run's prompt: its thread, the other `threads`, and what its resource shares. */
 export function storesRead(memory: MastraMemory, place: Place, threads: Set<string>): string[] {
   const config = memory.getMergedThreadConfig(place.memoryConfig);
@@ -77,13 +80,21 @@ export function guardMemory(
   ) => {
     const processors: Processor[] = await call(method, configured, context);
     const observer = find(processors, OBSERVER);
-    if (find(configured, OBSERVER) || (observer && option)) throw observational(Boolean(option));
+    // Mastra may hand a processor back that this memory gave it earlier.
+    const listed = find(configured, OBSERVER);
+    if (listed && !observers.has(listed)) throw unguardable("among the agent's own processors");
     if (observer) {
       const { thread, resourceId, memoryConfig } = placeOf(context) ?? {};
-      const isShared = sharesObservations(memory.getMergedThreadConfig(memoryConfig));
+      const config = memory.getMergedThreadConfig(memoryConfig);
+      // It stores messages as they are, and a subconscious shares them beyond any known store.
+      if (option) throw unguardable("with `memory.pipeline`");
+      if (Object(config.observationalMemory).experimental_subconscious)
+        throw unguardable("with a subconscious");
+      const isShared = sharesObservations(config);
       if (thread)
         observedInto = [`thread:${thread.id}`, ...(isShared ? [`resource:${resourceId}`] : [])];
       guardObserver(observer, save);
+      observers.add(observer);
     }
     return processors;
   };
@@ -108,6 +119,9 @@ export function guardMemory(
     updateWorkingMemory: update("updateWorkingMemory"),
     mergeWorkingMemory: update("mergeWorkingMemory"),
     __experimental_updateWorkingMemoryVNext: update("__experimental_updateWorkingMemoryVNext"),
+
+    getErrorProcessors: (configured?: Processor[], context?: RequestContext) =>
+      listProcessors("getErrorProcessors", configured, context),
 
     async getInputProcessors(configured?: Processor[], context?: RequestContext) {
       const processors = await listProcessors("getInputProcessors", configured, context);
@@ -195,9 +209,10 @@ function methodOf<K extends Exclude<keyof Processor, "id">>(processor: Processor
   return method.bind(processor) as NonNullable<Processor[K]>;
 }
 
-function observational(hasPipeline: boolean): WardkeyError {
-  const message = hasPipeline
-    ? "Observational Memory stores messages as they are, past any pipeline. Drop `memory.pipeline`."
-    : "The guard cannot reach an Observational Memory among the agent's own processors. Use Memory's `observationalMemory`.";
-  return new WardkeyError("unsupported", `${message} Or give the guard \`memory: false\`.`);
+function unguardable(how: string): WardkeyError {
+  return new WardkeyError(
+    "unsupported",
+    `Observational Memory cannot be guarded ${how}. Use it without that, through Memory's option ` +
+      "`observationalMemory`, or give the guard `memory: false`.",
+  );
 }

@@ -2,6 +2,7 @@
 import { RequestContext } from "@mastra/core/request-context";
 import { standardSchemaToJSONSchema, toStandardSchema } from "@mastra/core/schema";
 import { MASTRA_TOOL_MARKER, validateToolInput } from "@mastra/core/tools";
+import type { Wardkey } from "wardkey-client";
 import { z } from "zod/v4";
 import { bypass, misconfigured, report } from "../errors.js";
 import { checkOptions, type GuardOptions, maySuspend } from "../options.js";
@@ -19,7 +20,7 @@ import {
 } from "./copies.js";
 import { dispatch, type Suspension } from "./dispatch.js";
 import { isWakeUp, readHold } from "./hold.js";
-import { isPassing, isServed } from "./mcp.js";
+import { isPassing, servedName } from "./mcp.js";
 
 const OUTSIDE_CALL = "A call from outside generate() and stream()";
 
@@ -66,7 +67,9 @@ export function guardTool<T extends { id: string }>(
  */
 export function guardInPlace(tool: AnyTool, name: string, options: () => GuardOptions): AnyTool {
   const execute = tool?.execute;
-  if (!execute || isGuarded(tool) || originals.has(execute) || isServed(tool)) return tool;
+  if (!execute || isGuarded(tool) || originals.has(execute)) return tool;
+  // The MCP gateway judges its own tools, whoever calls them.
+  if (servedName(tool, options().client as Wardkey) !== undefined) return tool;
   tool.execute = (input, context) => {
     const isAgents = MASTRA_TOOL_MARKER in tool ? context?.agent : context?.toolCallId;
     if (isAgents) return execute.call(tool, input, context);

@@ -52,7 +52,7 @@ export function servedName(tool: Listed | undefined, client: Wardkey): string | 
 export function leftToGateway(turn: Turn, called: string, tool: Listed): string | undefined {
   const { mcpGateway = [], action } = turn.options;
   // The gateway would not hold a call to the declared action.
-  if (action !== undefined || turn.running || !isServed(tool)) return undefined;
+  if (action !== undefined || turn.running || !tool.mcp?._meta?.[MARK]) return undefined;
   if (!mcpGateway.some((glob) => matches(glob, called))) return undefined;
   const name = servedName(tool, turn.session.client);
   if (name !== undefined) return name;
@@ -69,10 +69,6 @@ export async function pass(turn: Turn, name: string, run: () => unknown): Promis
   } finally {
     turn.session.noteUnclaimed(name);
   }
-}
-
-export function isServed(tool: Listed): boolean {
-  return tool.mcp?._meta?.[MARK] !== undefined;
 }
 
 export function isPassing(tool: Listed): boolean {
