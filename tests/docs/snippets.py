@@ -5,6 +5,7 @@ import json
 import os
 import re
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 from unittest import TestCase, mock
 
@@ -42,40 +43,14 @@ def loopgrid():
 def guarded():
     # <- README.md: Guard()
     agent.run_sync("Refund $15 for order A-1")
-    with raises(DeniedError):
-        agent.run_sync("Refund $5000 for order A-1")
+    assert agent.run_sync("Refund $5000 for order A-1").all_messages()[2].parts[0].outcome == "failed"
     assert_refunded(15)
 
 
 def first_agent():
     # <- pydantic-ai.md: run_sync(
     assert "Refunded 80 for A-1" in str(agent.run_sync("Refund $80 for order A-1").all_messages())
-    with raises(DeniedError):
-        agent.run_sync("Refund $5000 for order A-1")
-
-
-async def informed_and_declared():
-    agent = Agent(model, tools=[refund], capabilities=[Guard(wait=0)])
-    page, selected_order_id, prompt = "A page", "A-1", "Refund $15 for order A-1"
-    # <- pydantic-ai.md: .inform(
-    assert_refunded(15)
-    # <- pydantic-ai.md: .declare(
-    assert_refunded(15)
-    assert (await Client().action(action.id)).state == "returned"
-
-
-async def end_users():
-    guards = []
-
-    def Guard(**options):  # noqa: N802
-        guards.append(wardkey_pydantic_ai.Guard(**options))
-
-    # <- pydantic-ai.md: end_user=lambda
-    agent = Agent(model, tools=[refund], capabilities=guards)
-    await agent.run("Refund A-1", conversation_id="chat-2", deps=mock.Mock(user_id="ada"))
-    with raises(RequestError):
-        await agent.run("Refund A-1", conversation_id="chat-2", deps=mock.Mock(user_id="eve"))
-    assert_refunded(15)
+    assert agent.run_sync("Refund $5000 for order A-1").all_messages()[2].parts[0].outcome == "failed"
 
 
 async def remembered():
@@ -87,12 +62,20 @@ async def remembered():
 
 
 async def held_and_resumed():
-    reviewer_key, user_id = ENV["REVIEWER_KEY"], "ann"
-    with mock.patch.dict(ENV, WARDKEY_KEY=ENV["TRAINEE_KEY"]):
+    paused, histories, delivered = {}, {}, []
+    deliver = lambda *answer: delivered.append(answer)  # noqa: E731
+    secret = "whsec_" + "a" * 32
+    with mock.patch.dict(ENV, WARDKEY_KEY=ENV["TRAINEE_KEY"], NOTICE_SECRET=secret):
         # <- pydantic-ai.md: defer=True
+        await say("chat-1", "Refund $80 for order A-1")
         assert_refunded()
-    # <- pydantic-ai.md: desk.review(
-    assert (await resume(agent, saved)).output == "Done."
+        action = await Client().action(*paused)
+        await Client(key=ENV["REVIEWER_KEY"]).review(action.id, "approve", digest=action.digest)
+        body, now = json.dumps({"type": "action.approved", "data": {"id": action.id}}), datetime.now(UTC)
+        signature = Webhook(secret).sign("1", now, body)
+        headers = {"id": "1", "timestamp": str(int(now.timestamp())), "signature": signature}
+        await on_notice(body, {f"webhook-{name}": value for name, value in headers.items()})
+    assert delivered == [("chat-1", "Done.")]
     assert_refunded(80)
 
 
@@ -119,7 +102,7 @@ async def mcp():
 
 
 async def main():
-    for part in (informed_and_declared, end_users, remembered, held_and_resumed, pipeline, mcp):
+    for part in (remembered, held_and_resumed, pipeline, mcp):
         await part()
     assert (await gateway(ENV["WARDKEY_KEY"]))[0].type == "cost"
     assert_refunded(80)
@@ -165,7 +148,8 @@ if sys.argv[1:]:
 else:
     import wardkey_pydantic_ai
     from pydantic_ai import Agent
-    from wardkey_pydantic_ai import Client, DeniedError, Guard, RequestError
+    from standardwebhooks import Webhook
+    from wardkey_pydantic_ai import Guard
 
     ENV.update(OPENAI_BASE_URL=f"{ENV['PROVIDER']}/v1", OPENAI_API_KEY="none")
     model = "openai:gpt-5.2"

@@ -328,8 +328,7 @@ async def test_a_declaration_binds_sub_agents(server, shop):
 async def test_other_agents_are_left_alone(server, shop):
     bystander = Agent(scripted(refund(5000)), tools=[shop.refund])
 
-    async with Agent(scripted(), capabilities=[Guard()]).run_stream("go"), bystander.iter("go") as run:
-        async for _ in run:
-            pass
+    async with Agent(scripted(), capabilities=[Guard()]).run_stream("go"):
+        await bystander.run("go")
 
     assert (server.states(), len(shop.refunds), bystander.name) == ([], 1, "bystander")

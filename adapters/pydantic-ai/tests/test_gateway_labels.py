@@ -101,9 +101,9 @@ async def test_a_prompt_after_structured_output_still_vouches(office, front, thr
 @on_every_protocol
 @pytest.mark.parametrize("drive", DRIVES)
 async def test_another_end_user_is_refused(office, through, protocol, drive):
-    gateway = Gateway(end_user=lambda ctx: ctx.user_id)
+    gateway = Gateway(end_user=lambda ctx: ctx.deps)
     agent = through("Hello.", "Hello.", protocol=protocol, capabilities=[gateway])
-    await drive(agent, "Hi.", conversation_id=office.session, user_id="zoë")
+    await drive(agent, "Hi.", conversation_id=office.session, deps="zoë")
     with pytest.raises(RequestError) as raised:
-        await drive(agent, "Hi.", conversation_id=office.session, user_id="eve")
+        await drive(agent, "Hi.", conversation_id=office.session, deps="eve")
     assert (raised.value.status, raised.value.code) == (403, "foreign_session")

@@ -366,14 +366,14 @@ async def test_an_outsider_is_no_user_even_without_words(office, front):
 
 
 async def test_a_session_is_its_end_users(office, wire):
-    guard = Guard(end_user=lambda ctx: ctx.user_id)
+    guard = Guard(end_user=lambda ctx: ctx.deps)
     helper = office.agent(send(ADA), capabilities=[])
     agent = office.agent(DELEGATE, "Sent.", send(EVE), tools=delegating(helper), capabilities=[guard])
-    await agent.run(TASK, conversation_id=office.session, user_id="ada")
+    await agent.run(TASK, conversation_id=office.session, deps="ada")
     assert [body["end_user"] for body in wire.bodies("/inputs") + wire.bodies("/actions")] == ["ada"] * 3
 
     with pytest.raises(RequestError, match="end user") as raised:
-        await agent.run(TASK, conversation_id=office.session, user_id="eve")
+        await agent.run(TASK, conversation_id=office.session, deps="eve")
     assert (raised.value.status, raised.value.code) == (403, "foreign_session")
     with pytest.raises(UserError, match="found nobody"):
         await agent.run(TASK)

@@ -39,14 +39,14 @@ def failing_once(make_error, is_async):
 
 @pytest.mark.parametrize("is_async", [False, True])
 @pytest.mark.parametrize(
-    ("make_error", "outcome"),
-    [(lambda: ModelRetry("Busy."), "retried"), (lambda: no_effect(ToolFailed("Busy.")), "failed")],
+    "make_error",
+    [lambda: ModelRetry("Busy."), lambda: no_effect(ToolFailed("Busy."))],
     ids=["ModelRetry", "no_effect"],
 )
-async def test_the_same_call_then_runs_with_no_review(server, make_error, outcome, is_async):
-    first, second = returns(await twice(tools=[failing_once(make_error, is_async)]).run("go"))
+async def test_the_same_call_then_runs_with_no_review(server, make_error, is_async):
+    result = await twice(tools=[failing_once(make_error, is_async)]).run("go")
 
-    assert (first.outcome, second.content) == (outcome, "stored")
+    assert [message.parts[0].content for message in result.all_messages()[2::2]] == ["Busy.", "stored"]
     assert effects(server) == [("failed", "none"), ("returned", None)]
 
 

@@ -208,8 +208,8 @@ async def test_a_rejected_attempt_is_never_shown_and_its_tools_never_run(stage, 
     assert "stray" not in outcome.shown + outcome.result.all_messages_json().decode() + str(outcome.stream)
     assert "Stay on task." in json.dumps(stage.script.bodies()[1])
     assert "Stay on task." in stage.heard("retry")[0].payload["feedback"]
-    accepted = outcome.result.all_messages()[-1]
-    assert outcome.result.usage.output_tokens > accepted.usage.output_tokens > 0
+    # The provider counts 30 for each attempt.
+    assert outcome.result.usage.output_tokens == 60
 
 
 async def test_a_judge_corrects_a_step(stage, piped):

@@ -70,3 +70,24 @@ async def test_a_server_that_is_down_has_no_word_on_held_calls(relay):
 
     assert await Client().session("chat").held_message() is None
     assert len(relay.requests) == 1
+
+
+async def test_the_model_can_be_told_where_a_held_call_stands():
+    session = Client().session("chat.1")
+    assert await session.held_message() is None
+
+    held = await session.attempt("refund", {"amount": 50}, len)
+
+    assert "refund" in await session.held_message()
+    assert held.action.question
+
+
+async def test_a_reviewers_private_note_stays_out_of_the_message(server):
+    session, desk = Client().session("chat"), Client(key=server.reviewer_key)
+    action = (await session.attempt("refund", {"amount": 80}, len, call_id="c1")).action
+
+    await desk.review(action.id, "reject", digest=action.digest, reason="A fraud?", message="Send a photo.")
+    refused = await session.attempt("refund", {"amount": 80}, len, call_id="c1")
+
+    assert "Send a photo." in refused.message
+    assert "fraud" not in refused.message

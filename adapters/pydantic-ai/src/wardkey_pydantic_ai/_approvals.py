@@ -5,6 +5,7 @@ an answer counts only for the action in that note.
 """
 
 from collections.abc import Container, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -80,7 +81,7 @@ async def report_declines(
             if error.code != "not_found":
                 raise
         else:
-            set_note(ctx.messages, call, None)
+            set_note(ctx, call, None)
 
 
 def notes_in(messages: Sequence[ModelMessage]) -> dict[str | None, dict[str, Any]]:
@@ -89,8 +90,12 @@ def notes_in(messages: Sequence[ModelMessage]) -> dict[str | None, dict[str, Any
     return dict(((response and response.metadata) or {}).get(_NOTES_KEY, {}))
 
 
-def set_note(messages: Sequence[ModelMessage], call: str | None, note: dict[str, Any] | None) -> None:
-    # New dictionaries, since the history that the host passed in shares the old ones.
-    notes = {each: kept for each, kept in {**notes_in(messages), call: note}.items() if kept is not None}
-    if (response := latest_response(messages)) is not None:
-        response.metadata = {**(response.metadata or {}), _NOTES_KEY: notes}
+def set_note(ctx: RunContext[Any], call: str | None, note: dict[str, Any] | None) -> None:
+    if (response := latest_response(ctx.messages)) is None:
+        return
+    notes = {each: kept for each, kept in {**notes_in(ctx.messages), call: note}.items() if kept is not None}
+    # The history that the host passed in may share an earlier run's response, and must not get the note.
+    if response.run_id != ctx.run_id:
+        index = ctx.messages.index(response)
+        response = ctx.messages[index] = copy(response)
+    response.metadata = {**(response.metadata or {}), _NOTES_KEY: notes}

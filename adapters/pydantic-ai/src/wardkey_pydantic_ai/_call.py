@@ -154,7 +154,7 @@ class Call:
         # One call carries one question, and the end user's is the one that the host must show.
         first, *others = sorted(questions, key=lambda question: question["ask"] != "end_user")
         note = {**kept, "id": first["id"], "ask": first["ask"], "others": [each["id"] for each in others]}
-        set_note(self._ctx.messages, self._ctx.tool_call_id, note)
+        set_note(self._ctx, self._ctx.tool_call_id, note)
         if self._subagent is None:
             raise ApprovalRequired({HELD_KEY: first})
         # The calls beside this one finish first, and the sub-agent ends before its model reads this.

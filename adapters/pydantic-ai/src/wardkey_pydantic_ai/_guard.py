@@ -30,7 +30,7 @@ from pydantic_ai.models import Model, ModelRequestContext, ModelRequestParameter
 from pydantic_core import to_json
 
 from wardkey_client import Client, WardkeyError
-from wardkey_client.adapter import Reading, checked_wait, key_digest
+from wardkey_client.adapter import checked_wait, key_digest
 
 from ._approvals import report_declines
 from ._capability import KeepsTurn
@@ -42,7 +42,7 @@ from ._step import checked_pipeline
 from ._subagents import inherit_in_subagents
 from ._tap import through_gateway
 from ._toolsets import LoneGate, gate_all, require_gate
-from ._turn import EndUser, Turn
+from ._turn import EndUser, Turn, latest_response
 
 MAX_CALL_IDS = 256
 MAX_FINAL_RECORD_SECONDS = 3
@@ -153,20 +153,28 @@ class Guard(KeepsTurn):
             yield
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
+        async def run() -> AgentRunResult[Any]:
+            turn, result = self._turn(ctx), await handler()
+            await self._label_ungated(turn, list(turn.ungated))
+            return result
+
         async with self._options.client.connections():
-            return await super().wrap_run(ctx, handler=handler)
+            return await super().wrap_run(ctx, handler=run)
 
     async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
         # The gate finds a denial only at the next step, and this one may end the run.
         if isinstance(node, CallToolsNode) and (results := node.tool_call_results):
             denied = {call for call, result in results.items() if isinstance(result, ToolDenied)}
             await report_declines(ctx, denied, self._options.client, self._turn(ctx))
+            # That may have put a copy of the response in the history, and the node must hold the same one.
+            node.model_response = latest_response(ctx.messages) or node.model_response
         return node
 
     async def wrap_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, handler: WrapModelRequestHandler
     ) -> ModelResponse:
         turn = self._turn(ctx)
+        await self._label_ungated(turn, list(turn.ungated))
         # A resumed run and a sub-agent read of their held calls in those calls' results.
         if turn.held_message is not None or (
             ctx.run_step == 1 and turn.run == ctx.run_id and not turn.is_delegated
@@ -179,22 +187,33 @@ class Guard(KeepsTurn):
     ) -> Any:
         called_as = {require_gate(ctx, call.tool_name): call.tool_name}
         turn = self._turn(ctx)
-        # Some providers number their calls from 0 in every reply.
-        turn.reached_gate.discard(call.tool_call_id)
+        await self.before_tool_execute(ctx, call=call, tool_def=tool_def, args=args)
         with within(replace(scope_of(self._options, ctx, turn), called_as=called_as)):
             try:
                 result = await handler(args)
             except SkipToolExecution:
-                await self._label_if_unclaimed(turn, call, tool_def)
+                await self._label_ungated(turn, [call.tool_call_id])
                 raise
-            await self._label_if_unclaimed(turn, call, tool_def)
+            except BaseException:
+                turn.ungated.pop(call.tool_call_id, None)
+                raise
+            await self._label_ungated(turn, [call.tool_call_id])
             return result
 
-    async def _label_if_unclaimed(self, turn: Turn, call: ToolCallPart, tool_def: ToolDefinition) -> None:
+    async def before_tool_execute(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any
+    ) -> Any:
+        # Versions differ in whether these hooks come inside `wrap_tool_execute`, or before it.
+        if tool_def.tool_kind not in FRAMEWORK_TOOL_KINDS:
+            self._turn(ctx).ungated[call.tool_call_id] = call.tool_name
+        return args
+
+    async def _label_ungated(self, turn: Turn, calls: Sequence[str | None]) -> None:
         """A hook or a wrapper may answer in a tool's place, as from a cache."""
-        if call.tool_call_id not in turn.reached_gate and tool_def.tool_kind not in FRAMEWORK_TOOL_KINDS:
-            turn.readings.note([Reading("unclaimed", call.tool_name)])
-            await turn.session(self._options.client).flush(with_words=False)
+        if tools := [turn.ungated.pop(call) for call in calls if call in turn.ungated]:
+            session = turn.session(self._options.client)
+            session.note_unclaimed(*tools)
+            await session.flush(with_words=False)
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractAsyncContextManager
-from copy import copy
 from functools import cached_property
 from typing import Any, Self
 
@@ -68,7 +67,7 @@ def renamed(model: Model, name: str) -> Model:
     """Another model of the same provider, with the same client, settings and wrappers."""
     if model.model_name == name:
         return model
-    other = copy(model)
+    other = _copy(model)
     if isinstance(other, WrapperModel):
         other.wrapped = renamed(other.wrapped, name)
     else:
@@ -79,6 +78,13 @@ def renamed(model: Model, name: str) -> Model:
         vars(other)["_model_name"] = name
     if other.model_name != name:
         raise UserError(f"The pipeline chose `{name}`, but a {type(model).__name__} cannot change its model.")
+    return other
+
+
+def _copy(model: Model) -> Model:
+    """`copy.copy` never ends on the `WrapperModel` of some versions."""
+    other = object.__new__(type(model))
+    vars(other).update(vars(model))
     return other
 
 
@@ -97,7 +103,7 @@ def _wrap_candidates(model: Model, wrap: Callable[[Model], Model]) -> Model:
     """Go inside a `FallbackModel`: its models differ in address and name, and it must not outlast a block."""
     if not isinstance(innermost(model), FallbackModel):
         return wrap(model)
-    rebuilt = copy(model)
+    rebuilt = _copy(model)
     if isinstance(rebuilt, FallbackModel):
         before, rebuilt.models = rebuilt.models, [_wrap_candidates(each, wrap) for each in rebuilt.models]
         return model if all(old is new for old, new in zip(before, rebuilt.models, strict=True)) else rebuilt

@@ -10,6 +10,7 @@ from pydantic_ai import (
     ModelRequest,
     ModelResponse,
     ModelResponsePart,
+    RequestUsage,
     TextPart,
     ToolCallPart,
     ToolReturnPart,
@@ -20,6 +21,7 @@ from pydantic_ai.models import Model, ModelRequestParameters
 from wardkey_client import BlockedError, Client, ServerUnavailableError
 
 from ._events import OnEvent, WireEvent, tell
+from ._framework import WRAPS_MODELS
 from ._models import renamed, wants_json
 from ._readings import from_provider
 from ._transcript import (
@@ -137,13 +139,17 @@ class Step:
 
     async def settle(self, call_model: Callable[[], Awaitable[ModelResponse]]) -> ModelResponse:
         """Call the model until the pipeline accepts a reply, and return only that one."""
+        rejected: list[RequestUsage] = []
         for attempt in range(MAX_RETRIES + 1):
             response = await call_model()
             verdict = await self.judge(response, attempt)
             if isinstance(verdict, Reply):
-                return verdict.response()
-            if self._ctx is not None:
+                return replace(verdict.response(), usage=sum(rejected, response.usage))
+            # Older versions count nothing of a stream but its last response.
+            if WRAPS_MODELS and self._ctx is not None:
                 self._ctx.usage.incr(response.usage)
+            else:
+                rejected.append(response.usage)
             # The next attempt reads it, though the history will not have it.
             self.turn.readings.note(from_provider(response))
             self.messages = [*self.messages, response, _feedback(response, verdict)]

@@ -168,7 +168,7 @@ class Gate(WrapperToolset[Any]):
         outer, turn = current.get(), self._turn(ctx)
         scope = scope_of(self.options, ctx, turn)
         turn.claims_under(self.options.client)
-        turn.reached_gate.add(ctx.tool_call_id)
+        turn.ungated.pop(ctx.tool_call_id, None)
         # A tool that is guarded alone has no hook on the model's responses.
         if not turn.is_guarded and ctx.messages and isinstance(response := ctx.messages[-1], ModelResponse):
             turn.mark(response, [name])

@@ -44,8 +44,8 @@ class Turn:
     """The server's words on the held calls of earlier turns."""
     charged_by: Client | None = None
     """The client whose pipeline has charged the latest response to the budget."""
-    reached_gate: set[str | None] = field(default_factory=set)
-    """The ids of the tool calls that no hook or wrapper has answered before the gate."""
+    ungated: dict[str | None, str] = field(default_factory=dict)
+    """The tools of the calls, by id, that have begun and not come to the gate."""
     _keys: set[str] = field(default_factory=set)
     _said: list[str] = field(default_factory=list)
 
