@@ -87,20 +87,63 @@ agents() {
 
 scenario_typescript() {
   agents
-  # <- mastra.md: key create
+  # <- adapters.md: key create
   ln -s "$ROOT/node_modules" . && cp "$ROOT/tests/docs/package.json" .
   node snippets.ts
 }
 
 scenario_python() {
   agents
-  # <- pydantic-ai.md: key create
+  # <- adapters.md: key create
   python snippets.py
 }
 
 scenario_types() {
   ln -s "$ROOT/node_modules" . && cp "$ROOT/tests/docs/package.json" .
   tsc --noEmit --strict --skipLibCheck --target es2023 --module nodenext --types node snippets.ts
+}
+
+# A server that sends notices, with the conformance suite's policy: the amount says who is asked.
+noticing() {
+  # notices.toml <- adapters.md: [notices.
+  cat "$ROOT/tests/conformance/wardkey.toml" notices.toml >wardkey.toml
+  export NOTICE_SECRET=whsec_$(openssl rand -base64 32)
+  wardkey serve && as_admin
+  export REVIEWER_KEY=$(wardkey key create desk --role reviewer)
+  # <- adapters.md: key create
+}
+
+scenario_python_client() {
+  noticing
+  python snippets_clients.py
+}
+
+scenario_typescript_client() {
+  noticing
+  ln -s "$ROOT/node_modules" . && cp "$ROOT/tests/docs/package.json" .
+  tsc --noEmit --strict --skipLibCheck --target es2023 --module nodenext --types node snippets_clients.ts
+  node snippets_clients.ts
+}
+
+scenario_mastra_notices() {
+  configure && noticing
+  ln -s "$ROOT/node_modules" . && cp "$ROOT/tests/docs/package.json" .
+  tsc --noEmit --strict --skipLibCheck --target es2023 --module nodenext --types node snippets_mastra_notices.ts
+  node snippets_mastra_notices.ts
+}
+
+scenario_vercel_ai() {
+  configure && noticing
+  ln -s "$ROOT/node_modules" . && cp "$ROOT/tests/docs/package.json" .
+  tsc --noEmit --strict --skipLibCheck --target es2023 --module nodenext --types node snippets_vercel_ai.ts
+  node snippets_vercel_ai.ts
+}
+
+scenario_python_frameworks() {
+  configure && cp "$ROOT/tests/conformance/wardkey.toml" .
+  wardkey serve && as_admin
+  export REVIEWER_KEY=$(wardkey key create desk --role reviewer)
+  WARDKEY_KEY=$(wardkey key create support --role agent) python snippets_python_frameworks.py
 }
 
 scenario_demos() {

@@ -39,14 +39,24 @@ def failing_once(make_error, is_async):
 
 @pytest.mark.parametrize("is_async", [False, True])
 @pytest.mark.parametrize(
-    ("make_error", "outcome"),
-    [(lambda: ModelRetry("Busy."), "retried"), (lambda: no_effect(ToolFailed("Busy.")), "failed")],
+    "make_error",
+    [lambda: ModelRetry("Busy."), lambda: no_effect(ToolFailed("Busy."))],
     ids=["ModelRetry", "no_effect"],
 )
-async def test_the_same_call_then_runs_with_no_review(server, make_error, outcome, is_async):
-    first, second = returns(await twice(tools=[failing_once(make_error, is_async)]).run("go"))
+async def test_the_same_call_then_runs_with_no_review(server, make_error, is_async):
+    result = await twice(tools=[failing_once(make_error, is_async)]).run("go")
 
-    assert (first.outcome, second.content) == (outcome, "stored")
+    assert [message.parts[0].content for message in result.all_messages()[2::2]] == ["Busy.", "stored"]
+    assert effects(server) == [("failed", "none"), ("returned", None)]
+
+
+async def test_a_retry_under_the_failed_calls_own_id_runs(server):
+    call = (*STORE, "call_0")
+    tools = [failing_once(lambda: ModelRetry("Busy."), is_async=True)]
+
+    result = await Agent(scripted(call, call), tools=tools, capabilities=[Guard(wait=0)]).run("go")
+
+    assert returns(result)[-1].content == "stored"
     assert effects(server) == [("failed", "none"), ("returned", None)]
 
 

@@ -1,0 +1,80 @@
+// A write to memory, as an action of the built-in tool.
+import type { MastraDBMessage } from "@mastra/core/agent";
+import { type MemoryWrite, sha256 } from "wardkey-client";
+import { report } from "../errors.js";
+import { resolveFacts } from "../options.js";
+import { originOf, type Turn } from "../turn.js";
+import { screen, screenMessages } from "./screening.js";
+
+const TOOL = "memory:write";
+
+/**
+ * Messages that may not be stored are reported and left out, and then this gives `undefined`. The
+ * reply still reaches its user. `otherStores` get the labels beside the messages' threads.
+ */
+export async function writeMessages<T>(
+  turn: Turn,
+  messages: MastraDBMessage[],
+  otherStores: string[],
+  store: (judged: MastraDBMessage[]) => Promise<T>,
+): Promise<{ stored: T } | undefined> {
+  let hasBegun = false;
+  try {
+    const judged = await screenMessages(turn, messages);
+    const threads = judged.flatMap(({ threadId }) => (threadId ? `thread:${threadId}` : []));
+    const stores = [...new Set([...threads, ...otherStores])];
+    const shown = judged.map(({ id, role, content }) => ({ id, role, content }));
+    const content = JSON.stringify(shown, withoutFiles);
+    const stored = await write(turn, { stores, kind: "messages", content }, () => {
+      hasBegun = true;
+      return store(judged);
+    });
+    return { stored };
+  } catch (error) {
+    if (hasBegun) throw error;
+    return tell(turn, error);
+  }
+}
+
+/** A refusal is reported and thrown, so that the model hears of it. */
+export async function writeWorkingMemory<T>(
+  turn: Turn,
+  name: string,
+  workingMemory: unknown,
+  store: (judged: unknown) => Promise<T>,
+): Promise<T> {
+  try {
+    const judged = await screen(turn, workingMemory);
+    const content = typeof judged === "string" ? judged : JSON.stringify(judged);
+    return await write(turn, { stores: [name], kind: "working_memory", content }, () =>
+      store(judged),
+    );
+  } catch (error) {
+    await tell(turn, error);
+    throw error;
+  }
+}
+
+async function write<T>(turn: Turn, what: MemoryWrite, store: () => Promise<T>): Promise<T> {
+  const { session, options } = turn;
+  const facts = await resolveFacts(options, { ...originOf(turn), tool: TOOL });
+  const onUnsaved = (error: unknown) => tell(turn, error);
+  return session.writeMemory(
+    { ...what, ...facts, waitSeconds: options.waitSeconds, onUnsaved },
+    store,
+  );
+}
+
+/** Even a verdict becomes a warning without a handler, since no caller may ever see it. */
+async function tell(turn: Turn, error: unknown): Promise<undefined> {
+  const warn = () => process.emitWarning(`A write to memory failed. ${error}`);
+  const { onError = warn } = turn.options;
+  await report({ onError }, error, { ...originOf(turn), tool: TOOL });
+}
+
+/** A file is shown as its hash. */
+function withoutFiles(this: object, key: string, value: unknown): unknown {
+  const isFile = "mimeType" in this || "contentType" in this;
+  const isInline = key === "data" || (key === "url" && String(value).startsWith("data:"));
+  return isFile && isInline && typeof value === "string" ? `sha256:${sha256(value)}` : value;
+}
