@@ -91,7 +91,7 @@ impl Server {
         keeper::check_files_for_rollback(gate, &settings.checkpoint).await?;
         keeper.check_for_rollback(gate).await?;
         doors
-            .configure(sections, reload::activate(gate, policy, None))
+            .configure(sections, config.activate_first(gate, policy))
             .await?;
         gate.for_server().abandon_dispatches().await?;
         let admin_file = data.join(ADMIN_KEY_FILE);

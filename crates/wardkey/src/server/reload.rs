@@ -47,6 +47,20 @@ impl ConfigFile {
         ))
     }
 
+    /// Offers the file's policy to the gate as the server starts. A blank file gives a new ledger
+    /// its first policy, and replaces no other.
+    pub(super) async fn activate_first(
+        &self,
+        gate: &Gate,
+        policy: Policy,
+    ) -> Result<(), GateError> {
+        if self.handled.as_deref().is_ok_and(is_blank) && gate.policy_version().await.is_ok() {
+            tracing::warn!("the old policy stays active: {}", blank_fault(&self.path));
+            return Ok(());
+        }
+        activate(gate, policy, None).await
+    }
+
     /// Polls the file and applies each change. Never returns.
     pub(super) async fn follow(mut self, doors: &Doors) {
         let mut previous = self.handled.clone();
@@ -74,11 +88,7 @@ impl ConfigFile {
         let path = self.path.clone();
         let is_local = self.is_local;
         let compiled = run_blocking(move || match reading? {
-            // An empty file may be the result of a failed or slow write.
-            text if text.trim().is_empty() => Err(format!(
-                "{} is empty; for a policy with no rules, leave a comment in it",
-                path.display()
-            )),
+            text if is_blank(&text) => Err(blank_fault(&path)),
             text => compile(&path, &text, is_local),
         });
         match compiled.await {
@@ -110,11 +120,7 @@ impl ConfigFile {
 
 /// Offers the file's policy to the gate, and logs which policy is then active. `edited` is the
 /// digest of the policy that the file had before this change, and is `None` at startup.
-pub(super) async fn activate(
-    gate: &Gate,
-    policy: Policy,
-    edited: Option<Hash>,
-) -> Result<(), GateError> {
+async fn activate(gate: &Gate, policy: Policy, edited: Option<Hash>) -> Result<(), GateError> {
     let in_file = policy.digest();
     let active = gate.for_admins().follow_file(policy, edited).await?;
     tracing::info!(version = active.id.version, digest = %active.id.digest, "the policy is active");
@@ -128,6 +134,18 @@ pub(super) async fn activate(
         tracing::warn!("observe mode: verdicts are recorded, but no call is held or denied");
     }
     Ok(())
+}
+
+/// Whether a file has nothing but space and a byte order mark, as after a failed or slow write.
+fn is_blank(text: &str) -> bool {
+    text.chars().all(|c| c.is_whitespace() || c == '\u{feff}')
+}
+
+fn blank_fault(path: &Path) -> String {
+    format!(
+        "{} is empty; for a policy with no rules, leave a comment in it",
+        path.display()
+    )
 }
 
 fn compile(path: &Path, text: &str, is_local: bool) -> Result<Usable, String> {

@@ -152,10 +152,12 @@ fn a_saved_change_applies_and_a_bad_file_leaves_the_old_policy() {
         "serve --data other --listen 127.0.0.1:0",
     )
     .says(2, "example 2 expects");
-    server.write("wardkey.toml", "");
+    server.write("wardkey.toml", "\u{feff}\r\n");
     eventually("the complaint", || {
         server.read("log").contains("is empty").then_some(())
     });
+    server.crash();
+    assert_eq!(server.admin().get("/v1/policy")["version"], 2);
 
     server.write(
         "wardkey.toml",
