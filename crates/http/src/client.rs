@@ -23,11 +23,8 @@ impl Address {
             .ok()
             .filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or("give a whole URL that starts with https:// or http://")?;
-        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        let is_loopback =
-            host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
         Ok(Self {
-            client: client(is_loopback)?,
+            client: client(is_loopback(&url))?,
             url,
         })
     }
@@ -58,6 +55,15 @@ impl Address {
     pub fn post(&self) -> RequestBuilder {
         self.request(Method::POST)
             .header("content-type", "application/json")
+    }
+}
+
+/// Whether `url` leads to this machine, which a proxy could not reach.
+pub fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    match host.parse::<IpAddr>() {
+        Ok(ip) => ip.to_canonical().is_loopback() || ip.is_unspecified(),
+        Err(_) => host.trim_end_matches('.').rsplit('.').next() == Some("localhost"),
     }
 }
 

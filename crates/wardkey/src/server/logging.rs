@@ -4,10 +4,11 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use anyhow::Context;
 use opentelemetry::trace::TracerProvider;
-use opentelemetry_otlp::{SpanExporter, WithExportConfig};
+use opentelemetry_otlp::{SpanExporter, WithExportConfig, WithHttpConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::trace::{self, SdkTracerProvider, SpanData};
@@ -17,6 +18,8 @@ use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{Layer, fmt};
+
+const EXPORT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Matches Wardkey's keys and tokens, LoopGrid's keys, a webhook's secret, a bearer token, and the
 /// password in a URL.
@@ -112,8 +115,15 @@ fn provider(collector: &reqwest::Url) -> anyhow::Result<SdkTracerProvider> {
             .trim_end_matches('/')
             .trim_end_matches("/v1/traces")
     );
+    let mut client = reqwest::blocking::Client::builder()
+        .redirect(reqwest::redirect::Policy::none())
+        .timeout(EXPORT_TIMEOUT);
+    if wardkey_http::client::is_loopback(collector) {
+        client = client.no_proxy();
+    }
     let exporter = SpanExporter::builder()
         .with_http()
+        .with_http_client(client.build().context("--otlp-endpoint")?)
         .with_endpoint(endpoint)
         .build()
         .context("--otlp-endpoint")?;
