@@ -219,6 +219,9 @@ def test_the_witness_answers_as_the_protocol_says(cluster):
     assert submit(0, second) == (409, f"{size}\n".encode())
     assert submit(size, first)[0] == 200
     assert submit(size, second, first.splitlines()[2] + "\n")[0] == 422
+    signed, line = first.rstrip().rsplit("\n", 1)
+    false = line[:-10] + ("B" if line[-10] == "A" else "A") + line[-9:]
+    assert submit(size, f"{signed}\n{line}\n{false}\n")[0] == 403
     assert submit(99, second)[0] == submit("04", second)[0] == submit(size, "nonsense")[0] == 400
     assert submit(size, first.replace(f"\n{size}\n", "\n99\n"))[0] == 403
     assert submit(0, stranger.run("checkpoint"))[0] == 404

@@ -105,11 +105,21 @@ pub struct Note {
 impl Note {
     /// Whether `key` signed the note as the key of the log that it names.
     pub fn is_signed_by(&self, key: &PublicKey) -> bool {
+        self.check_signatures_of(key).contains(&true)
+    }
+
+    /// Whether the note has a line in the name of the log's `key` that is not its signature.
+    pub fn has_false_signature_of(&self, key: &PublicKey) -> bool {
+        self.check_signatures_of(key).contains(&false)
+    }
+
+    fn check_signatures_of(&self, key: &PublicKey) -> Vec<bool> {
         let signer = NoteKey::of_log(self.checkpoint.origin.clone(), key.clone());
-        let mut signatures = self
-            .signatures_of(&signer)
-            .filter_map(|bytes| <[u8; 64]>::try_from(bytes).ok());
-        signatures.any(|signature| key.signed(self.text.as_bytes(), &signature.into()))
+        let is_true = |bytes: &[u8]| {
+            <[u8; 64]>::try_from(bytes)
+                .is_ok_and(|signature| key.signed(self.text.as_bytes(), &signature.into()))
+        };
+        self.signatures_of(&signer).map(is_true).collect()
     }
 
     pub(crate) fn signatures_of(&self, key: &NoteKey) -> impl Iterator<Item = &[u8]> {

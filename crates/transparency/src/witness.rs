@@ -145,6 +145,12 @@ impl Witness {
                 "no key that this witness knows has signed it".to_owned(),
             ));
         }
+        if keys.iter().any(|log| note.has_false_signature_of(&log.key)) {
+            return Err(Refusal::Other(
+                StatusCode::FORBIDDEN,
+                "a signature in the name of a key that this witness knows is false".to_owned(),
+            ));
+        }
         if submission.old > *size {
             return Err(malformed(&"the old size is larger than the checkpoint's"));
         }
@@ -163,14 +169,10 @@ impl Witness {
         }
         if !is_consistent((old, &old_root), (*size, root), &submission.proof) {
             tracing::error!(checkpoint = ?submission.note, "a log has signed a checkpoint that it cannot prove to extend its last");
-            let is_fork_of_same_size = old == *size && old_root != *root;
-            let why =
-                "the checkpoint does not extend the one that this witness has cosigned".to_owned();
-            return Err(if is_fork_of_same_size {
-                Refusal::Stale(old)
-            } else {
-                Refusal::Other(StatusCode::UNPROCESSABLE_ENTITY, why)
-            });
+            return Err(Refusal::Other(
+                StatusCode::UNPROCESSABLE_ENTITY,
+                "the checkpoint does not extend the one that this witness has cosigned".to_owned(),
+            ));
         }
         if old < *size {
             replace_private_file(&path, submission.note.as_bytes())?;
