@@ -115,29 +115,9 @@ impl PublicKey {
         self.key.as_bytes()
     }
 
-    /// Whether each key signed its message, found several times as fast as one by one.
-    ///
-    /// Unlike [`Self::signed`], it may accept a signature with a component of small order. Only the
-    /// key's holder can make one.
-    pub(crate) fn all_signed<'a>(
-        all: impl Iterator<Item = (&'a Self, &'a [u8], &'a Signature)>,
-    ) -> bool {
-        let (keys, messages, signatures): (Vec<_>, Vec<_>, Vec<_>) = all
-            .map(|(key, message, signature)| {
-                (
-                    key.key,
-                    message,
-                    ed25519_dalek::Signature::from_bytes(&signature.0),
-                )
-            })
-            .collect();
-        let is_weak = |run: &[VerifyingKey]| run.first().is_some_and(VerifyingKey::is_weak);
-        !keys.chunk_by(VerifyingKey::eq).any(is_weak)
-            && ed25519_dalek::verify_batch(&messages, &signatures, &keys).is_ok()
-    }
-
     /// Whether this key signed `message`. The check is strict, because the plain check accepts
-    /// forgeries under a weak key.
+    /// forgeries under a weak key. Signatures are never checked in a batch, which accepts some that
+    /// this refuses.
     pub(crate) fn signed(&self, message: &[u8], signature: &Signature) -> bool {
         self.key
             .verify_strict(message, &ed25519_dalek::Signature::from_bytes(&signature.0))

@@ -89,6 +89,7 @@ fn is_sound(
     previous: Option<Hash>,
 ) -> std::result::Result<bool, LedgerError> {
     let events = view.events(seqs.clone())?;
+    let keys = view.signing_key().succession();
     let hashes = previous
         .into_iter()
         .chain(events.iter().map(|event| event.proof.chain_hash));
@@ -97,7 +98,9 @@ fn is_sound(
             .iter()
             .zip(hashes)
             .all(|(event, before)| event.proof.previous_chain_hash == before)
-        && SignedEvent::check_all(events.iter(), view.signing_key().succession()))
+        && events
+            .iter()
+            .all(|event| event.check(keys.signer_of(&event.proof)).is_ok()))
 }
 
 /// The state of the chain's check in each workspace.

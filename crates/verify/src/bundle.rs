@@ -22,13 +22,13 @@ pub fn check_zip(zip: impl Read + Seek, key: &PublicKey, pins: Option<&Pins>) ->
         let mut archive = Archive::open(zip)?;
         let keys = archive.succession()?;
         signers::confirm(&keys, key)?;
-        Ok::<_, BundleError>(check_bundle(
-            &Bundle::from_archive(archive, keys.last())?,
-            keys.last(),
-            pins,
-        ))
+        let desktop_files = archive.desktop_files().to_vec();
+        let bundle = Bundle::from_archive(archive, keys.last())?;
+        let mut report = check_bundle(&bundle, keys.last(), pins);
+        report.note_desktop_files(&desktop_files);
+        Ok::<_, BundleError>(report)
     };
-    check().unwrap_or_else(Report::invalid)
+    check().unwrap_or_else(Report::of_archive_fault)
 }
 
 /// Judges a bundle against a key that the auditor trusts, and perhaps the reviewers' passkeys.

@@ -85,7 +85,7 @@ impl Verify {
             let zip = open(&self.bundle)?;
             self.demands.apply(|pins| {
                 self.check(zip, key.as_ref(), pins)
-                    .unwrap_or_else(Report::invalid)
+                    .unwrap_or_else(Report::of_archive_fault)
             })
         };
         run().unwrap_or_else(Report::unreadable)
@@ -116,6 +116,7 @@ impl Verify {
             return Err(BundleError::NotSigned(expected.clone()));
         }
         let key = keys.last();
+        let desktop_files = archive.desktop_files().to_vec();
         let mut report = if archive.is_of_action() {
             check_bundle(&Bundle::from_archive(archive, key)?, key, pins)
         } else {
@@ -126,6 +127,7 @@ impl Verify {
                 self.tsa_ca_file.as_deref(),
             )
         };
+        report.note_desktop_files(&desktop_files);
         if report.valid {
             report.proved.extend(signers::handovers(&keys));
         }

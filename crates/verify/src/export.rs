@@ -6,8 +6,8 @@ use std::num::NonZero;
 use std::thread;
 
 use wardkey_evidence::Succession;
+use wardkey_evidence::event::VerifiedEvent;
 use wardkey_evidence::event::entry::Entry;
-use wardkey_evidence::event::{SignedEvent, VerifiedEvent};
 use wardkey_evidence::export::MAX_LINE_BYTES;
 
 const LINES_PER_BATCH: usize = 512;
@@ -124,9 +124,13 @@ impl Batch {
                 }
             }
         }
-        let events = (first..).zip(SignedEvent::verify_all(entries, keys));
-        let events =
-            events.map(|(seq, event)| event.map_err(|error| format!("event {seq}: {error}")));
+        let events = (first..)
+            .zip(entries)
+            .map(|(seq, Entry { event, payload })| {
+                event
+                    .verify(keys.signer_of(&event.proof), payload)
+                    .map_err(|error| format!("event {seq}: {error}"))
+            });
         events.chain(failure.map(Err)).collect()
     }
 }

@@ -3,10 +3,13 @@
 use std::fmt;
 
 use serde::Serialize;
+use wardkey_evidence::bundle::BundleError;
 use wardkey_evidence::visible;
 use wardkey_policy::action::State;
 
 use crate::loopgrid_rules::Stage;
+
+const MAX_NAMED_FILES: usize = 20;
 
 /// What a check found. It keeps apart what was proved, what was only asserted, and what could not
 /// be checked.
@@ -63,6 +66,31 @@ impl Report {
             unreadable: true,
             ..Self::invalid(cause)
         }
+    }
+
+    /// A report of a ZIP whose bundle could not be read. One that only holds something else is not
+    /// called invalid.
+    pub(crate) fn of_archive_fault(fault: BundleError) -> Self {
+        match fault {
+            BundleError::NotOneBundle(_) | BundleError::UnsignedFile(_) => Self::unreadable(fault),
+            _ => Self::invalid(fault),
+        }
+    }
+
+    /// Names the unsigned files that a desktop has added to a bundle's ZIP, if there are any.
+    pub(crate) fn note_desktop_files(&mut self, names: &[String]) {
+        if names.is_empty() {
+            return;
+        }
+        let shown = Vec::from_iter(names.iter().take(MAX_NAMED_FILES).map(String::as_str));
+        let rest = match names.len() - shown.len() {
+            0 => String::new(),
+            more => format!(", and {more} more"),
+        };
+        self.unchecked.push(format!(
+            "What a desktop added to the ZIP, which nobody signed and is no evidence: {}{rest}.",
+            shown.join(", ")
+        ));
     }
 
     pub(crate) fn headline(&self) -> String {

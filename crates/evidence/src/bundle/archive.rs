@@ -1,6 +1,6 @@
 //! A ZIP of files with a signed list of their hashes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Cursor, ErrorKind, Read, Seek, Write};
 
 use serde::{Deserialize, Serialize};
@@ -17,6 +17,9 @@ pub const MAX_BUNDLE_BYTES: u64 = 256 << 20;
 /// The attestation and the key are read before anything is known to be signed, so they get little
 /// room.
 const MAX_UNSIGNED_BYTES: u64 = 64 << 10;
+
+/// Some Windows tools put a backslash after a folder's name.
+const SEPARATORS: [char; 2] = ['/', '\\'];
 
 pub(super) const BUNDLE_SCHEMA: &str = "loopgrid/evidence-bundle/2";
 pub(super) const ATTESTATION_SCHEMA: &str = "loopgrid/bundle-attestation/1";
@@ -102,17 +105,56 @@ pub(super) fn write(
 }
 
 /// A bundle's ZIP, of which nothing is checked yet.
-pub struct Archive<R>(ZipArchive<R>);
+pub struct Archive<R> {
+    zip: ZipArchive<R>,
+    /// What the names of the bundle's files start with: nothing, or the folder that was zipped.
+    folder: String,
+    /// The names of the ZIP's files, apart from those in `desktop_files`.
+    names: Vec<String>,
+    desktop_files: Vec<String>,
+}
 
 impl<R: Read + Seek> Archive<R> {
-    /// Opens a ZIP and reads its list of files, refusing a repeated name.
+    /// Opens a ZIP and finds the one bundle in it, refusing a repeated name.
     pub fn open(zip: R) -> Result<Self, BundleError> {
         let zip = ZipArchive::new(zip)?;
         if zip.has_duplicate_names() {
-            Err(BundleError::RepeatedFile)
-        } else {
-            Ok(Self(zip))
+            return Err(BundleError::RepeatedFile);
         }
+        let mut names = Vec::new();
+        let mut desktop_files = Vec::new();
+        for name in zip.file_names() {
+            let name = name?.into_owned();
+            if name.ends_with(SEPARATORS) {
+                continue;
+            }
+            if is_desktop_file(&name) {
+                desktop_files.push(name);
+            } else {
+                names.push(name);
+            }
+        }
+        let folders = BTreeSet::from_iter(names.iter().filter_map(|name| {
+            let file = name.rsplit(SEPARATORS).next()?;
+            let folder = name.strip_suffix(file)?;
+            [files::PUBLIC_KEY, files::EVENTS]
+                .contains(&file)
+                .then_some(folder)
+        }));
+        let (1, Some(folder)) = (folders.len(), folders.first()) else {
+            return Err(BundleError::NotOneBundle(folders.len()));
+        };
+        Ok(Self {
+            zip,
+            folder: (*folder).to_owned(),
+            names,
+            desktop_files,
+        })
+    }
+
+    /// The files that a desktop has added to the ZIP. Nobody signed them, and they are never read.
+    pub fn desktop_files(&self) -> &[String] {
+        &self.desktop_files
     }
 
     /// Whether the ZIP is laid out as the evidence of an action, and not of a LoopGrid decision.
@@ -142,7 +184,9 @@ impl<R: Read + Seek> Archive<R> {
     }
 
     pub(super) fn has(&self, name: &str) -> bool {
-        self.0.index_for_name(name).is_some()
+        self.zip
+            .index_for_name(&format!("{}{name}", self.folder))
+            .is_some()
     }
 
     /// The bundle's files, if they are exactly those that `key` signed.
@@ -163,21 +207,20 @@ impl<R: Read + Seek> Archive<R> {
             return Err(BundleError::NotSigned(key.id().to_owned()));
         }
 
-        for name in self.0.file_names() {
-            let name = name?;
-            if name != ATTESTATION && !attestation.files.contains_key(&*name) {
-                return Err(BundleError::UnsignedFile(name.into_owned()));
+        let files = self.unpack_all(attestation.files.keys().map(String::as_str))?;
+        for (name, hash) in attestation.files {
+            if files.get(&name).map(Hash::of) != Some(hash) {
+                return Err(BundleError::ChangedFile(name));
             }
         }
-        let files = self.unpack_all(attestation.files.keys().map(String::as_str))?;
-        match attestation
-            .files
-            .into_iter()
-            .find(|(name, hash)| files.get(name).map(Hash::of) != Some(*hash))
-        {
-            Some((name, _)) => Err(BundleError::ChangedFile(name)),
-            None => Ok(files),
+        // A reader could take any other file, such as a second report, for evidence.
+        for name in &self.names {
+            let own = name.strip_prefix(&self.folder);
+            if !own.is_some_and(|own| own == ATTESTATION || files.contains_key(own)) {
+                return Err(BundleError::UnsignedFile(name.clone()));
+            }
         }
+        Ok(files)
     }
 
     /// Unpacks each file in `names` that the bundle has, without checking any signature.
@@ -201,7 +244,7 @@ impl<R: Read + Seek> Archive<R> {
     }
 
     fn unpack(&mut self, name: &str, room: u64) -> Result<Vec<u8>, BundleError> {
-        let file = match self.0.by_name(name) {
+        let file = match self.zip.by_name(&format!("{}{name}", self.folder)) {
             Err(ZipError::FileNotFound) => return Err(BundleError::MissingFile(name.to_owned())),
             other => other?,
         };
@@ -224,6 +267,15 @@ impl<R: Read + Seek> Archive<R> {
             _ => Err(BundleError::ChangedFile(name.to_owned())),
         }
     }
+}
+
+/// Whether macOS, Windows or KDE adds such a file to a folder that it shows or zips.
+fn is_desktop_file(name: &str) -> bool {
+    let file = name.rsplit(SEPARATORS).next().unwrap_or(name);
+    file.starts_with("._")
+        || [".DS_Store", "Thumbs.db", "desktop.ini", ".directory"]
+            .iter()
+            .any(|known| file.eq_ignore_ascii_case(known))
 }
 
 impl From<ZipError> for BundleError {

@@ -44,7 +44,13 @@ pub enum BundleError {
     Oversized(String),
     #[error("the bundle lacks the file {0}")]
     MissingFile(String),
-    #[error("the bundle holds a file that was not signed: {0}")]
+    #[error(
+        "the ZIP holds {0} bundles; give one that `wardkey export` wrote, or a ZIP of its files"
+    )]
+    NotOneBundle(usize),
+    #[error(
+        "the ZIP also holds a file that was not signed: {0}. It is no evidence; remove it, and check again"
+    )]
     UnsignedFile(String),
     #[error("the bundle holds two files of one name, so a reader could be shown the unsigned one")]
     RepeatedFile,

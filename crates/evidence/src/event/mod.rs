@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::json::{self, JsonError, Object};
 use crate::{Hash, Json, PublicKey, Signature, SigningKey, Succession, Timestamp};
-use entry::Entry;
 
 pub use actor::{Actor, ActorKind, Voucher};
 pub use payload::Payload;
@@ -191,42 +190,6 @@ impl SignedEvent {
             return Err(EventError::Changed);
         }
         self.proof.verify(key)
-    }
-
-    /// Whether each event passes [`Self::check`] under the key that it names. Checking them as a
-    /// batch is several times as fast as one by one.
-    pub fn check_all<'a>(
-        events: impl Iterator<Item = &'a Self> + Clone,
-        keys: &'a Succession,
-    ) -> bool {
-        let is_whole = |Self { body, proof, .. }: &Self| {
-            Hash::of(body) == proof.content_hash
-                && proof.is_linked()
-                && keys.position(&proof.key_id).is_some()
-        };
-        let signed = |Self { proof, .. }: &'a Self| {
-            (
-                keys.signer_of(proof),
-                proof.chain_hash.as_bytes().as_slice(),
-                &proof.signature,
-            )
-        };
-        events.clone().all(is_whole) && PublicKey::all_signed(events.map(signed))
-    }
-
-    /// Verifies many events as [`Self::verify`] does, each under the key that it names.
-    pub fn verify_all(
-        entries: Vec<Entry>,
-        keys: &Succession,
-    ) -> impl Iterator<Item = Result<VerifiedEvent, EventError>> {
-        let are_signed = Self::check_all(entries.iter().map(|entry| &entry.event), keys);
-        entries.into_iter().map(move |Entry { event, payload }| {
-            if are_signed {
-                event.open(payload)
-            } else {
-                event.verify(keys.signer_of(&event.proof), payload)
-            }
-        })
     }
 
     /// Checks the event against `key`, and a disclosed payload against the event.

@@ -169,6 +169,35 @@ fn a_bundle_with_any_file_changed_added_or_removed_is_invalid() {
         forged.remove(index);
         verify(&zip(&forged)).says(2, name);
     }
+    let inside = |folder: &str| {
+        Vec::from_iter(
+            files
+                .iter()
+                .map(|(name, text)| (format!("{folder}{name}"), text.clone())),
+        )
+    };
+    for folder in ["", "evidence/", "March/act 1/", "evidence\\"] {
+        let desktop = [
+            ".DS_Store",
+            "__MACOSX/",
+            "__MACOSX/._report.html",
+            "evidence/Thumbs.db",
+        ];
+        let desktop = desktop.map(|name| (name.to_owned(), String::new()));
+        let report = verify(&zip(&[inside(folder), desktop.to_vec()].concat()));
+        report.says(
+            0,
+            "no evidence: .DS_Store, __MACOSX/._report.html, evidence/Thumbs.db.",
+        );
+    }
+    let beside = vec![("report.html".to_owned(), "All is well".to_owned())];
+    let report = verify(&zip(&[inside("evidence/"), beside].concat()));
+    assert_eq!(
+        report.says(2, "not signed: report.html").json()["unreadable"],
+        true
+    );
+    verify(&zip(&[inside("a/"), inside("b/")].concat())).says(2, "holds 2 bundles");
+
     let mut added = zip(&[
         vec![("report.htmx".to_owned(), "All is well".to_owned())],
         files,
