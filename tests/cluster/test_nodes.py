@@ -215,6 +215,33 @@ def test_tls_is_checked_as_the_url_asks(cluster, own_postgres):
     assert own_postgres.sql(f"SELECT bool_and(ssl) FROM {ours}") == "t"
 
 
+def test_urls_and_certificates_that_psql_takes_work_or_name_the_option(cluster, own_postgres):
+    folder = own_postgres.folder
+    # The recipe of PostgreSQL's manual, which makes a certificate with no alternative name.
+    for command in (
+        "req -new -x509 -nodes -keyout root.key -out root.crt -subj /CN=root",
+        "req -new -nodes -keyout server.key -out server.csr -subj /CN=localhost",
+        "x509 -req -in server.csr -CA root.crt -CAkey root.key -CAcreateserial -out server.crt",
+    ):
+        subprocess.run(["openssl", *command.split()], cwd=folder, check=True, capture_output=True)
+    files = f"-c ssl=on -c ssl_cert_file={folder}/server.crt -c ssl_key_file={folder}/server.key"
+    url = own_postgres.start(f"{files} -c ssl_max_protocol_version=TLSv1.2").new_database()
+    ledger = cluster(f"{url}&sslmode=require").start()
+    own_postgres.crash()
+    own_postgres.start(files)
+    for options in ("sslmode=prefer", "gssencmode=disable&keepalives_count=3&client_encoding=UTF8"):
+        ledger.database = f"{url}&{options}"
+        assert ledger.propose(refund(), ledger.node().start())["granted"]
+
+    for options, named in {
+        "gssencmode=require": "`gssencmode`",
+        "connect_timeout=soon": "`connect_timeout`",
+        f"sslcert={folder}/server.crt": "`sslkey`",
+        f"sslmode=verify-full&sslrootcert={folder}/root.crt": "`sslmode",
+    }.items():
+        cluster(f"{url}&{options}").run("serve --listen 127.0.0.1:0", 2, named)
+
+
 @pytest.mark.parametrize(
     "url", ["postgres://u:hunter2@127.0.0.1:port/db", "mysql://u:hunter2@127.0.0.1/db", "{}"]
 )
