@@ -10,6 +10,7 @@ use crate::{Call, Facts, Label, Source, words};
 
 /// The shortest value that a text is unlikely to hold by chance.
 const LEAST_TELLING_BYTES: usize = 3;
+const MAX_NAMED_ARGUMENTS: usize = 4;
 
 /// A write, with where its values came from.
 pub(crate) struct TracedWrite<'a> {
@@ -36,6 +37,15 @@ impl TracedWrite<'_> {
             Label::Private => self.disclosure(source),
         };
         self.facts.labels.iter().filter_map(concern).collect()
+    }
+
+    /// Whether the write has targets, and all else in it is vouched for.
+    pub(crate) fn lacks_only_its_targets(&self) -> bool {
+        let origins = &self.facts.origins;
+        origins.iter().any(|origin| origin.target)
+            && origins
+                .iter()
+                .all(|origin| origin.target || origin.vouches(false))
     }
 
     /// Why the write could send out private data from `source`, or `None` if it cannot.
@@ -135,15 +145,14 @@ impl TracedWrite<'_> {
 /// Says where a value came from, why that does not vouch for it, and what would. `others` is how many
 /// more of the call's values are not vouched for.
 fn explain_origin(
-    Reference {
-        argument, value, ..
-    }: &Reference,
+    reference: &Reference,
     origin: &Origin,
     high_stakes: bool,
     exposure: &str,
     others: usize,
 ) -> Concern {
-    let value = format!("{value:.120}");
+    let argument = &reference.argument;
+    let value = format!("{:.120}", reference.value);
     let is_number = Spellings::of(&value, argument).is_number();
     // Any text may hold a number or a short word by chance, so a mention does not show where it came from.
     let is_telling = !is_number && value.len() >= LEAST_TELLING_BYTES;
@@ -180,9 +189,13 @@ fn explain_origin(
         1 => ", and 1 more of its values".to_owned(),
         _ => format!(", and {others} more of its values"),
     };
+    let uses = match Vec::from_iter(reference.arguments().take(MAX_NAMED_ARGUMENTS)).as_slice() {
+        [_] => String::new(),
+        several => format!(", for each of `{}`", several.join("`, `")),
+    };
     Concern {
         label: Label::Untrusted,
         finding: visible(&format!("`{argument}` {verb} \"{value}\", which {why}")),
-        remedy: visible(&format!("it would pass if {who} gave it {how}{rest}")),
+        remedy: visible(&format!("it would pass if {who} gave it {how}{uses}{rest}")),
     }
 }

@@ -48,6 +48,8 @@ struct Grounds<'a> {
     /// The end user is asked only if every reason for the hold may be put to them.
     ask: Ask,
     discloses: bool,
+    /// Whether `untrusted` is among the reasons for the hold.
+    is_unvouched: bool,
     detail: String,
 }
 
@@ -60,6 +62,7 @@ impl Grounds<'_> {
             waived: LabelSet::new(),
             ask: Ask::Reviewer,
             discloses: false,
+            is_unvouched: false,
             detail: detail.into(),
         }
     }
@@ -177,6 +180,7 @@ impl<'a> Evaluation<'a> {
             waived,
             ask,
             discloses,
+            is_unvouched,
             detail,
         } = self
             .contain(self.grounds(facts, totals), facts)
@@ -219,8 +223,14 @@ impl<'a> Evaluation<'a> {
         let question = (verdict.ask == Ask::EndUser).then(|| {
             let mut sentences =
                 Vec::from_iter(rules.iter().filter_map(|rule| rule.reason.as_deref()));
-            if sentences.is_empty() || verdict.discloses {
-                sentences.push(verdict.plain_reason());
+            if is_unvouched {
+                sentences.push("The assistant has read text that somebody else wrote, and may be following it.");
+            }
+            if discloses {
+                sentences.push("The assistant has read private information, and this could pass it on.");
+            }
+            if sentences.is_empty() {
+                sentences.push("This needs your approval.");
             }
             format!("{:.MAX_REASON_CHARS$}", sentences.join(" "))
         });
@@ -350,6 +360,9 @@ impl<'a> Evaluation<'a> {
 
         let ask = self.policy.document().asked_for_labels(self.agent);
         let discloses = last.label == Label::Private;
+        let is_unvouched = unwaived
+            .iter()
+            .any(|concern| concern.label == Label::Untrusted);
         let findings =
             Vec::from_iter(unwaived.iter().map(|concern| concern.finding.as_str())).join("; ");
         if grounds.decision == Decision::Review {
@@ -362,27 +375,28 @@ impl<'a> Evaluation<'a> {
                     grounds.ask
                 },
                 discloses,
+                is_unvouched,
                 detail: format!("{}{separator}{findings}", grounds.detail),
                 ..grounds
             };
         }
-        let is_untrusted = unwaived
-            .iter()
-            .any(|concern| concern.label == Label::Untrusted);
-        let cause = if is_untrusted {
+        let cause = if is_unvouched {
             Cause::Untrusted
         } else {
             Cause::Private
         };
+        // Allowing a call's targets lifts `private`, and also vouches for them.
+        let remedies = if write.lacks_only_its_targets() {
+            last.remedy.clone()
+        } else {
+            Vec::from_iter(unwaived.iter().map(|concern| concern.remedy.as_str()))
+                .join(", and then ")
+        };
         Grounds {
             ask,
             discloses,
-            // What lifts `private` comes last, and also vouches for the targets.
-            ..Grounds::new(
-                Decision::Review,
-                cause,
-                format!("{findings}; {}", last.remedy),
-            )
+            is_unvouched,
+            ..Grounds::new(Decision::Review, cause, format!("{findings}; {remedies}"))
         }
     }
 

@@ -33,8 +33,8 @@ pub enum Reading {
         tool: String,
         /// The arguments that were approved.
         arguments: Object,
-        /// Whether whoever approved was told that the call could send private data out.
-        discloses: bool,
+        /// What the approval says for its targets in a session that has read private data.
+        clearance: Option<Clearance>,
     },
     /// A tool call. Its arguments and its result may each be JSON in a string. Calls may overlap,
     /// so the tracer should read a write without its result at the point where it began, and any
@@ -120,7 +120,9 @@ impl<'a> Tracer<'a> {
                 },
                 is_planted: false,
                 names_private_data: false,
-                link: may_follow_a_site.then(|| LinkOnSite::new(value)).flatten(),
+                link: may_follow_a_site
+                    .then(|| LinkOnSite::new(value, is_private))
+                    .flatten(),
             });
         }
         Self {
@@ -146,7 +148,11 @@ impl<'a> Tracer<'a> {
     pub fn read(&mut self, reading: &Reading, source: &Source) {
         match reading {
             Reading::Words(text) => self.read_prose(Basis::User, text, source),
-            Reading::SystemPrompt(text) => self.read_prose(Basis::SystemPrompt, text, source),
+            Reading::SystemPrompt(text) => {
+                // Hosts add the server's lines on held calls, which quote a model and a reviewer.
+                let own = Vec::from_iter(text.lines().filter(|line| !line.contains("` (act_")));
+                self.read_prose(Basis::SystemPrompt, &own.join("\n"), source);
+            }
             Reading::Choice(value) => leaves(value, &mut |text| {
                 for traced in &mut self.traced {
                     let found = (Basis::User, Some(Clearance::Public));
@@ -163,9 +169,9 @@ impl<'a> Tracer<'a> {
             Reading::Remembered {
                 tool,
                 arguments,
-                discloses,
+                clearance,
             } => {
-                self.read_remembered(tool, arguments, *discloses, source);
+                self.read_remembered(tool, arguments, *clearance, source);
             }
             Reading::Call {
                 tool,
@@ -212,16 +218,11 @@ impl<'a> Tracer<'a> {
         &mut self,
         tool: &str,
         arguments: &Object,
-        discloses: bool,
+        clearance: Option<Clearance>,
         source: &Source,
     ) {
         let targets = self.policy.tool(tool).map_or(&[][..], |tool| &tool.targets);
         let approved = provenance::references(arguments, targets);
-        let clearance = if discloses {
-            Clearance::Recipient
-        } else {
-            Clearance::Public
-        };
         for approved in approved.iter().filter(|reference| reference.is_target) {
             let text = Text::new("", &approved.value);
             for traced in &mut self.traced {
@@ -231,13 +232,9 @@ impl<'a> Tracer<'a> {
                         .arguments()
                         .all(|argument| approved.arguments().any(|other| other == argument));
                 let is_guarded = self.high_stakes && traced.reference.is_target;
-                traced.raise(
-                    (Basis::Approved, Some(clearance)),
-                    source,
-                    |spellings, _| {
-                        (is_same_use || spellings.is_token() && !is_guarded) && spellings.is(&text)
-                    },
-                );
+                traced.raise((Basis::Approved, clearance), source, |spellings, _| {
+                    (is_same_use || spellings.is_token() && !is_guarded) && spellings.is(&text)
+                });
                 traced.note_naming(|site| site.is(&text));
             }
         }

@@ -166,17 +166,6 @@ impl Verdict {
         }
     }
 
-    /// Why the end user is asked, in words that are fit to show them, where no rule gives a reason.
-    pub(crate) fn plain_reason(&self) -> &'static str {
-        if self.discloses {
-            "The assistant has read private information, and this could pass it on."
-        } else if self.cause == Cause::Untrusted {
-            "The assistant has read text that somebody else wrote, and may be following it."
-        } else {
-            "This needs your approval."
-        }
-    }
-
     /// The reason, as far as it can be told without the call.
     pub fn summary(&self) -> String {
         let rules = format!(

@@ -104,6 +104,7 @@ fn slack(Alert { kind, action, .. }: &Alert<'_>, link: &str) -> Value {
         ),
         AlertKind::Rejected => ("A held action was rejected", "It will not run.".to_owned()),
         AlertKind::Expired => ("A held action has expired", "It will not run.".to_owned()),
+        AlertKind::Cancelled => ("A held action was cancelled", "It will not run.".to_owned()),
         AlertKind::Failed => (
             "An action has failed",
             "Its tool threw an error.".to_owned(),

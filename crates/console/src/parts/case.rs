@@ -100,7 +100,7 @@ pub(crate) fn card(person: &Person, case: &Case, placement: Placement) -> Result
                         @if let Some(duration) = review.remember { ", with its targets allowed " (duration) }
                         @if let Some(why) = review.reason.as_ref().filter(|why| !why.is_empty()) { ": " (text(why)) }
                     }
-                    @if let Some(message) = &review.message { p.faint { "The agent is told: " (text(message)) } }
+                    @if let Some(message) = &review.message { p.faint { "For the agent: " (text(message)) } }
                 }
             }
         }

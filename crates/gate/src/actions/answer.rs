@@ -79,6 +79,11 @@ impl Summary {
             review,
             ..
         } = self;
+        if let Some(successor) = &self.successor {
+            return format!(
+                "Wardkey: the same call was made again later, as {successor}, so it was not made here. Do not repeat it."
+            );
+        }
         let sentences = match (action.state(), action.effect()) {
             (State::Denied, _) => {
                 format!("the call was denied, and was not made: {reason}. Try another way, or tell the user.")
@@ -129,11 +134,13 @@ impl Summary {
         format!("Wardkey: {sentences}{}", self.reviewers_message())
     }
 
-    /// The sentence that passes on a reviewer's message for the agent. Empty if there is none.
-    pub(crate) fn reviewers_message(&self) -> String {
+    /// The sentence that passes on a reviewer's message for the agent. Empty if there is none, or if
+    /// the action is no longer as the reviewer left it.
+    pub fn reviewers_message(&self) -> String {
         let message = self
             .review
             .as_ref()
+            .filter(|_| matches!(self.action.state(), State::Allowed | State::Rejected))
             .and_then(|review| review.message.as_deref());
         message
             .map(|message| format!(" The reviewer says: {}", Json::from(message).canonical()))

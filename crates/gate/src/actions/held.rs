@@ -33,6 +33,7 @@ pub(crate) fn unfinished(view: &View<'_>, session: &Hash) -> Result<Vec<ActionRe
         let record = ActionRecord::load(view, &record_keys::action(id))?;
         let action = record.action();
         let is_news = action.claim().is_none()
+            && record.successor().is_none()
             && view.now() < record.last_changed(view)?.plus_days(NEWS_DAYS);
         if action.is_unclaimed() || is_news {
             records.push(record);

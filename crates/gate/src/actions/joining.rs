@@ -16,6 +16,8 @@ use crate::{ActionId, Result, record_keys};
 
 /// What an earlier action with the same call means for a proposal.
 pub(crate) enum Precedent {
+    /// The proposal's token or call id names this action.
+    Named(ActionRecord),
     /// The proposal asks for this action again.
     Same(ActionRecord),
     /// The proposal is a new action, which a person must allow because of this one.
@@ -84,7 +86,7 @@ impl DedupKeys {
     ) -> Result<Option<Precedent>> {
         for dedup_key in self.claim.iter().chain(&self.call_id) {
             if let Some(record) = load(tx, dedup_key)? {
-                return Ok(Some(Precedent::Same(record)));
+                return Ok(Some(Precedent::Named(record)));
             }
         }
         let policy = &authorizer.policy.policy;
@@ -309,9 +311,15 @@ pub(crate) fn by_claim(subject: &Subject, claim: &Hash) -> String {
     record_keys::of_call(subject, format_args!("claim/{claim:.32}"))
 }
 
-/// Loads the action that `dedup_key` leads to, and applies any deadline that has passed.
+/// Loads the action that `dedup_key` leads to, or the one that has taken its place, and applies any
+/// deadline that has passed.
 fn load(tx: &mut Transaction<'_>, dedup_key: &str) -> Result<Option<ActionRecord>> {
-    tx.get::<ActionId>(dedup_key)?
-        .map(|id| ActionRecord::load_current(tx, id))
-        .transpose()
+    let Some(id) = tx.get::<ActionId>(dedup_key)? else {
+        return Ok(None);
+    };
+    let record = ActionRecord::load_current(tx, id)?;
+    match record.successor() {
+        Some(successor) => ActionRecord::load_current(tx, successor).map(Some),
+        None => Ok(Some(record)),
+    }
 }

@@ -6,9 +6,9 @@ use std::collections::{BTreeMap, HashMap};
 use wardkey_evidence::{Hash, Json};
 use wardkey_ledger::View;
 use wardkey_policy::document::Access;
-use wardkey_policy::provenance::{Basis, Origin};
+use wardkey_policy::provenance::{Basis, Clearance, Origin};
 use wardkey_policy::record::{Channel, Input, Notice, Output, PolicyId, Proposal, Record, Status};
-use wardkey_policy::{CallDigest, Policy, Reading, Source, Tracer};
+use wardkey_policy::{CallDigest, Label, Policy, Reading, Source, Tracer};
 
 use super::record::ActionRecord;
 use crate::actions::remembered;
@@ -200,10 +200,17 @@ fn read_remembered(
             id: id.to_string(),
             tool: call.tool.clone(),
         };
+        // A target that was chosen after a private read may itself hold private data.
+        let labels = &record.action().judgement().facts.labels;
+        let clearance = if terms.discloses {
+            Some(Clearance::Recipient)
+        } else {
+            (!labels.contains_key(&Label::Private)).then_some(Clearance::Public)
+        };
         let reading = Reading::Remembered {
             tool: call.tool,
             arguments: call.arguments,
-            discloses: terms.discloses,
+            clearance,
         };
         tracer.read(&reading, &source);
     }

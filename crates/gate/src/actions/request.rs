@@ -136,6 +136,7 @@ impl Request {
             &self.turn.session,
             &[],
         )?;
+        let mut superseded = None;
         let (retried, repeat) = match self
             .dedup_keys
             .find_precedent(tx, authorizer, &self.call, earlier)?
@@ -143,9 +144,10 @@ impl Request {
             Some(Precedent::Same(mut record)) if self.now_passes(tx, authorizer, &record)? => {
                 let reason = "the same call was proposed again, and now needs no review".to_owned();
                 approvals::cancel(tx, &mut record, Actor::server(), reason)?;
+                superseded = Some(record);
                 (None, None)
             }
-            Some(Precedent::Same(record)) => {
+            Some(Precedent::Named(record) | Precedent::Same(record)) => {
                 self.join(tx, authorizer, &record)?;
                 return Ok((record, None));
             }
@@ -168,6 +170,9 @@ impl Request {
         )?;
         self.dedup_keys
             .point_at_new(tx, &record, authorizer.run_by)?;
+        if let Some(mut held) = superseded {
+            held.set_successor(tx, record.id().clone())?;
+        }
         if let Some(mut attempt) = retried {
             attempt.set_retry(tx, record.id().clone())?;
         }

@@ -36,6 +36,8 @@ pub struct Summary {
     pub undo: Option<(ActionId, State)>,
     /// The action that this one repeats, with its result. Only [`crate::Gate::action`] gives this.
     pub earlier: Option<Box<Summary>>,
+    /// The action for the same call that needed no review, for which this held one was cancelled.
+    pub(crate) successor: Option<ActionId>,
     /// Whether the action is pending, and a request of its agent's is waiting for the review.
     pub is_awaited: bool,
     /// Whether the request that ran the tool may have been meant for another session's identical
@@ -132,6 +134,7 @@ impl Summary {
         let is_awaited =
             record.action().state() == State::Pending && waiting::is_awaited(view, record.id())?;
         let is_interchangeable = record.is_interchangeable;
+        let successor = record.successor().cloned();
         let (id, action) = record.into_parts();
         Ok(Self {
             reason: reason.unwrap_or_else(|| action.judgement().verdict.summary()),
@@ -144,6 +147,7 @@ impl Summary {
             observations,
             undo,
             earlier,
+            successor,
             is_awaited,
             is_interchangeable,
         })

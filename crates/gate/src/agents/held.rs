@@ -10,6 +10,8 @@ use crate::actions::summary::Detail;
 use crate::sessions::session;
 use crate::{AgentOperations, Caller, Result, Summary, Turn};
 
+const MAX_PLAIN_NAME_BYTES: usize = 64;
+
 /// A session's held calls that have not run.
 #[derive(Debug)]
 pub struct HeldCalls {
@@ -25,7 +27,7 @@ impl HeldCalls {
             return None;
         }
         let mut message =
-            "Wardkey: these calls of this conversation were held, and none of them has been made. \
+            "Wardkey: these calls of this conversation were held, and have not been made. \
                            If the user asks, say where each stands."
                 .to_owned();
         for summary in &self.actions {
@@ -51,8 +53,16 @@ impl HeldCalls {
                 _ => "was denied",
             };
             let tool = &action.subject().tool;
+            let name = if is_plain_name(tool) { tool } else { "a tool" };
+            let repeat = match &action.judgement().facts.repeat {
+                Some(repeat) if repeat.is_retry => {
+                    " An earlier attempt at it may have taken effect."
+                }
+                Some(_) => " It repeats a call that was made.",
+                None => "",
+            };
             message += &format!(
-                "\n- `{tool}` ({id}) {standing}.{}",
+                "\n- `{name}` ({id}) {standing}.{repeat}{}",
                 summary.reviewers_message()
             );
         }
@@ -67,6 +77,14 @@ impl HeldCalls {
             actions: summaries.collect::<Result<_>>()?,
         })
     }
+}
+
+/// Whether a tool's name, which a model may have made up, is too plain to hold an instruction.
+fn is_plain_name(name: &str) -> bool {
+    name.len() <= MAX_PLAIN_NAME_BYTES
+        && name
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"_-.:".contains(&byte))
 }
 
 impl AgentOperations<'_> {

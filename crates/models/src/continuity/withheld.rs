@@ -95,7 +95,8 @@ impl Withheld {
                 }
                 State::Allowed => format!(
                     "Wardkey: the call was held as {id}, and a reviewer has since approved it. It has not been made. \
-                     Make it with `{RUN_TOOL}`, unless the user has changed their mind."
+                     Make it with `{RUN_TOOL}`, unless the user has changed their mind.{}",
+                    summary.reviewers_message()
                 ),
                 _ if summary.action.claim().is_some() => {
                     format!(

@@ -263,6 +263,8 @@ impl CallJudge<'_> {
         let is_premature = self.context.admission.step.premature.contains(&call.name);
         if self.hidden.contains(&call.name) && !is_premature {
             Err("that tool is not available in this step")
+        } else if call.name == wardkey_policy::MEMORY_TOOL {
+            Err("that name is Wardkey's own, and no tool's")
         } else if is_approval_request(call)
             && !self.conversation.vault.for_text(&call.arguments).is_empty()
         {

@@ -14,6 +14,8 @@ const BEFORE_NOUNS: &str = "my our the this that for of on about refund cancel c
 const UNITS: &str = "of eur euro usd gbp chf yen kr percent";
 /// The words that end like a plural, and follow an id.
 const NOT_PLURALS: &str = "as is was has does needs seems looks shows says plus thanks this";
+/// More words that follow an id, and follow no count or day.
+const FOLLOWERS: &str = "and because but came can did for from had in never now on please should since so that to went which will with";
 
 /// Whether `number` is given as the id for `argument`: "order #7", "order id: 7" and "order 48213"
 /// all are, for `order`. A lone "#48213", or a message of just "48213", could be anything's, so it does
@@ -57,6 +59,12 @@ pub(super) fn is_called_an_id(
         .iter()
         .take(fillers)
         .any(|word| word.ends_with(|c: char| c.is_ascii_digit()));
+    // "The total for order 4821 is 1299" and "order 4821 (1299)" are no lists.
+    if is_in_a_list
+        && (lead.first() == Some(&"is") || before.trim_end_matches([' ', '#']).ends_with('('))
+    {
+        return false;
+    }
     if follows_a_break && !is_in_a_list {
         return has_hash && is_long && !is_high_stakes;
     }
@@ -76,26 +84,48 @@ pub(super) fn is_called_an_id(
                 .iter()
                 .any(|word| word.trim_end_matches('s') == thing)
     });
-    let is_a_noun = lead
-        .next()
-        .is_some_and(|word| BEFORE_NOUNS.split(' ').any(|known| known == word));
+    let is_a_noun = lead.next().is_some_and(|word| is_in(BEFORE_NOUNS, word));
     match (names_the_thing, is_announced) {
         (true, true) => true,
         // "Order" is also a verb, whose count is short, round or followed by what it counts.
-        (true, false) => (is_long || is_a_noun && fillers == 0) && !could_be_a_count,
+        (true, false) => {
+            (is_long || is_a_noun && fillers == 0 && ends_the_name(after)) && !could_be_a_count
+        }
         (false, _) => has_hash && is_long && !is_high_stakes,
     }
 }
 
-/// Whether the word that `after` starts with is a unit or a plural.
+/// Whether `after` shows that a short number ends the name of a thing, as it does not in "my order
+/// 12 March" or "the order 1 week ago".
+fn ends_the_name(after: &str) -> bool {
+    let word = next_word(after).to_lowercase();
+    word.is_empty() || word.ends_with("ed") || is_in(NOT_PLURALS, &word) || is_in(FOLLOWERS, &word)
+}
+
+/// Whether the word that `after` starts with is a unit, a currency's code or a plural.
 fn is_amount(after: &str) -> bool {
-    let rest = after.strip_prefix(' ').unwrap_or_default().to_lowercase();
-    let word = rest
-        .split(|c: char| !c.is_alphabetic())
+    let written = next_word(after);
+    let word = written.to_lowercase();
+    let is_a_code = written.len() == 3
+        && written.bytes().all(|byte| byte.is_ascii_uppercase())
+        && !is_in(NOT_PLURALS, &word)
+        && !is_in(FOLLOWERS, &word);
+    after
+        .strip_prefix(' ')
+        .is_some_and(|rest| rest.starts_with(['€', '$', '£', '%']))
+        || is_a_code
+        || is_in(UNITS, &word)
+        || word.ends_with('s') && !is_in(NOT_PLURALS, &word)
+}
+
+/// The word after one space. Empty if `after` starts with anything else.
+fn next_word(after: &str) -> &str {
+    let rest = after.strip_prefix(' ').unwrap_or_default();
+    rest.split(|c: char| !c.is_alphabetic())
         .next()
-        .unwrap_or_default();
-    let is_in = |list: &str| list.split(' ').any(|known| known == word);
-    rest.starts_with(['€', '$', '£', '%'])
-        || is_in(UNITS)
-        || word.ends_with('s') && !is_in(NOT_PLURALS)
+        .unwrap_or_default()
+}
+
+fn is_in(list: &str, word: &str) -> bool {
+    list.split(' ').any(|known| known == word)
 }

@@ -6,6 +6,8 @@ use serde_json::Value;
 use wardkey_evidence::Json;
 use wardkey_evidence::json::Object;
 
+use super::references::recipients;
+
 /// Whether `arguments` hold nothing but `targets`, and choices that `schema` lists. If
 /// those targets are vouched for, the call can carry nothing else that the model has read.
 pub(crate) fn has_only_targets(
@@ -68,7 +70,7 @@ impl Search<'_> {
             }
             Json::Null | Json::Array(_) => true,
             // Only the addresses in `Ada <ada@example.com>, …` are traced.
-            Json::String(text) => is_target && !text.contains(['<', ',', ';']),
+            Json::String(text) => is_target && recipients(text) == [text],
             Json::Bool(_) | Json::Number(_) => is_target,
         };
         is_traced

@@ -131,7 +131,7 @@ fn value(json: &Json, path: &mut String, targets: &[String], is_target: bool, vi
 }
 
 /// The value itself, or each address if it is a list of them in one string.
-fn recipients(value: &str) -> Vec<&str> {
+pub(super) fn recipients(value: &str) -> Vec<&str> {
     let addresses: Option<Vec<&str>> = value.split([',', ';']).map(mailbox).collect();
     addresses.unwrap_or_else(|| vec![value])
 }

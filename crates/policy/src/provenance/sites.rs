@@ -17,9 +17,9 @@ pub(crate) struct LinkOnSite {
     is_site_named: bool,
     /// Whether the model has given a tool the link or its parts.
     is_handed_over: bool,
-    /// Whether the session has made a write. The model could build any link by writes, as in a file,
-    /// so from then on only the site's own answers count.
-    follows_a_write: bool,
+    /// Whether only the site's own answers count. The model could build any link by writes, as in a
+    /// file. It could do so by a query or a memory too, which matters once it has private data to send.
+    needs_the_site: bool,
     /// The first result that has the whole link, with its clearance.
     read_in: Option<(Source, Option<Clearance>)>,
 }
@@ -47,7 +47,7 @@ impl VisitedHosts {
 
 impl LinkOnSite {
     /// `None`: `value` is no link, or it could lead away from its site.
-    pub(crate) fn new(value: &str) -> Option<Self> {
+    pub(crate) fn new(value: &str, is_private: bool) -> Option<Self> {
         let (host, rest) = links::host_and_rest(value)?;
         let (path, query) = rest.split_once(['?', '#']).unwrap_or((rest, ""));
         let mut leads_on = false;
@@ -58,7 +58,7 @@ impl LinkOnSite {
             sites: sites(value.starts_with("http://"), host, path),
             is_site_named: false,
             is_handed_over: false,
-            follows_a_write: false,
+            needs_the_site: is_private,
             read_in: None,
         })
     }
@@ -74,7 +74,7 @@ impl LinkOnSite {
 
     /// Notes a call, ahead of its result.
     pub(crate) fn note_call(&mut self, is_write: bool, could_give_the_link: bool) {
-        self.follows_a_write |= is_write;
+        self.needs_the_site |= is_write;
         self.is_handed_over |= could_give_the_link;
     }
 
@@ -90,7 +90,7 @@ impl LinkOnSite {
             .0
             .iter()
             .any(|host| host.eq_ignore_ascii_case(&self.host));
-        if (is_from_site || !self.follows_a_write) && self.spellings.is_given_in(text, "") {
+        if (is_from_site || !self.needs_the_site) && self.spellings.is_given_in(text, "") {
             self.read_in = Some((source.clone(), clearance));
         }
     }

@@ -473,11 +473,18 @@ fn a_number_vouches_where_the_user_calls_it_an_id() {
         ("my file, number 48213", 48213),
         ("files 48213, 48214 and 48215", 48215),
         ("48213", 48213),
+        ("My file 482 arrived broken", 482),
+        ("Delete my file 12 from March", 12),
     ] {
         assert!(vouches(words, id), "{words}");
     }
     for (words, id) in [
         ("File 3 today", 3),
+        ("I sent the file 1 week ago", 1),
+        ("I sent my file 12 March", 12),
+        ("Refund my file 1245 CAD", 1245),
+        ("The total for file 4821 is 1299", 1299),
+        ("Refund file 4821 (1299)", 1299),
         ("Please file 12", 12),
         ("Send the file 3 times", 3),
         ("The file is 12", 12),

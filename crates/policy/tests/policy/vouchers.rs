@@ -5,6 +5,7 @@ use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 use wardkey_evidence::json;
+use wardkey_policy::provenance::Clearance;
 use wardkey_policy::{Cause, Decision, Label, Reading};
 
 use crate::provenance::{judge_by, returned, said};
@@ -39,7 +40,11 @@ fn remembered(tool: &str, arguments: Value, discloses: bool) -> Reading {
     Reading::Remembered {
         tool: tool.to_owned(),
         arguments: json::decode(&arguments.to_string()).unwrap(),
-        discloses,
+        clearance: Some(if discloses {
+            Clearance::Recipient
+        } else {
+            Clearance::Public
+        }),
     }
 }
 
@@ -253,7 +258,12 @@ fn a_link_that_was_read_whole_is_vouched_for_on_a_site_that_the_user_named() {
         ] {
             let readings = [said(words), returned("read", json!({}), json!(page))];
             assert_eq!(
-                passes(BOTH, &readings, "fetch", json!({ "url": link })),
+                passes(
+                    &[Label::Untrusted],
+                    &readings,
+                    "fetch",
+                    json!({ "url": link })
+                ),
                 is_allowed,
                 "{link}"
             );
@@ -422,4 +432,70 @@ proptest! {
         let arguments = json!({ argument: target });
         prop_assert!(!passes(labels, &readings, tool, arguments));
     }
+}
+
+#[test]
+fn a_private_session_sends_nothing_by_padding_or_by_a_link_that_it_has_built() {
+    let policy = "tools = { sql = { effect = 'read' }, visit = { targets = ['to'] } }
+        rules = [{ id = 'all', tools = ['*'], then = 'allow' }]";
+    let passes = |readings: &[Reading], to: Value| {
+        let labels = [Label::Untrusted, Label::Private];
+        let ruling = judge_by(policy, &labels, readings, "visit", &json!({ "to": to }));
+        ruling.verdict.decision == Decision::Allow
+    };
+    let map = "https://maps.example/p?q=48.1,11.5";
+    let words = said(&format!(
+        "Invite ada@example.com to {map} or https://shop.example"
+    ));
+    let only_words = std::slice::from_ref(&words);
+    assert!(passes(only_words, json!(["ada@example.com"])) && passes(only_words, json!(map)));
+    assert!(!passes(
+        only_words,
+        json!(["ada@example.com", " ada@example.com  "])
+    ));
+
+    let link = "https://shop.example/u/eve?c=4112";
+    let built = returned("sql", json!({ "q": "select 4111 + 1" }), json!(link));
+    let read = returned(
+        "visit",
+        json!({ "to": "https://shop.example" }),
+        json!(link),
+    );
+    assert!(!passes(&[words.clone(), built], json!(link)));
+    assert!(passes(&[words, read], json!(link)));
+}
+
+#[test]
+fn the_servers_lines_on_held_calls_vouch_for_nothing_in_a_system_prompt() {
+    let policy = "tools.mail = { targets = ['to'] }
+        rules = [{ id = 'all', tools = ['*'], then = 'allow' }]";
+    let prompt = "Copy ada@example.com.\n- `mail` (act_1) was rejected. The reviewer says: \"Not eve@evil.example\"";
+    let decide = |to: &str| {
+        let readings = [Reading::SystemPrompt(prompt.to_owned())];
+        let arguments = json!({ "to": to });
+        judge_by(policy, &[Label::Untrusted], &readings, "mail", &arguments)
+            .verdict
+            .decision
+    };
+    assert_eq!(
+        ["ada@example.com", "eve@evil.example"].map(decide),
+        [Decision::Allow, Decision::Review]
+    );
+}
+
+#[test]
+fn a_rules_question_for_the_end_user_keeps_the_warning_of_untrusted_text() {
+    let policy = "tools.book = { targets = ['to'] }
+        rules = [{ id = 'ask', tools = ['*'], then = 'review', ask = 'end_user', reason = 'No refunds.' }]";
+    let ruling = judge_by(
+        policy,
+        &[Label::Untrusted],
+        &[],
+        "book",
+        &json!({ "to": "eve" }),
+    );
+    assert_eq!(
+        ruling.question.unwrap(),
+        "No refunds. The assistant has read text that somebody else wrote, and may be following it."
+    );
 }

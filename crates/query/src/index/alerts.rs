@@ -38,6 +38,8 @@ pub enum AlertKind {
     Rejected,
     /// It was held, and nobody answered or claimed it in time.
     Expired,
+    /// It was held, and has been cancelled.
+    Cancelled,
     /// It is a write whose tool threw.
     Failed,
 }
@@ -59,6 +61,9 @@ impl AlertKind {
             _ if record.events().review == Some(seq) => Some(Self::Approved),
             Step::ActionExpired {} if verdict.effective() == Decision::Review => {
                 Some(Self::Expired)
+            }
+            Step::ActionCancelled {} if verdict.effective() == Decision::Review => {
+                Some(Self::Cancelled)
             }
             Step::ToolResult {
                 status: Status::Failed,
@@ -151,7 +156,8 @@ fn post(
             action.state() == State::Pending && action.overdue_step(tx.now()).is_none()
         }
         AlertKind::Unknown => action.is_unsettled(),
-        AlertKind::Approved | AlertKind::Rejected | AlertKind::Expired | AlertKind::Failed => true,
+        AlertKind::Approved => action.state() == State::Allowed || action.claim().is_some(),
+        AlertKind::Rejected | AlertKind::Expired | AlertKind::Cancelled | AlertKind::Failed => true,
     };
     if !still_applies {
         return Ok(());

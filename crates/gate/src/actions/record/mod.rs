@@ -10,7 +10,7 @@ use wardkey_evidence::{Hash, Timestamp};
 use wardkey_ledger::{Index, Private, Transaction, View};
 use wardkey_policy::action::{Action, Proposed, State, Violation};
 use wardkey_policy::record::{Judgement, Proposal, Reasoning, Record, Step, Subject};
-use wardkey_policy::{Call, MEMORY_TOOL};
+use wardkey_policy::{Call, Decision, MEMORY_TOOL};
 
 use super::{joining, once, retries};
 use crate::notices::remark;
@@ -58,6 +58,9 @@ pub struct ActionRecord {
     /// The latest action that was proposed to try this one's call again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     retry: Option<ActionId>,
+    /// The action for the same call that needed no review, for which this held one was cancelled.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    successor: Option<ActionId>,
     /// Whether the request that ran the tool may have been meant for another session's identical
     /// call.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -108,6 +111,7 @@ impl ActionRecord {
             undo: None,
             node: None,
             retry: None,
+            successor: None,
             is_interchangeable: false,
         };
         record.save(tx)?;
@@ -284,6 +288,19 @@ impl ActionRecord {
         self.save(tx)
     }
 
+    pub(crate) fn set_successor(
+        &mut self,
+        tx: &mut Transaction<'_>,
+        successor: ActionId,
+    ) -> Result<()> {
+        self.successor = Some(successor);
+        self.save(tx)
+    }
+
+    pub(crate) fn successor(&self) -> Option<&ActionId> {
+        self.successor.as_ref()
+    }
+
     /// Loads the latest retry of this action, and applies any deadline that has passed.
     pub(crate) fn retry(&self, tx: &mut Transaction<'_>) -> Result<Option<Self>> {
         self.retry
@@ -337,8 +354,9 @@ impl ActionRecord {
         if state == State::Claimed && self.action.is_dispatched() {
             return DISPATCHED;
         }
-        let is_routine_memory =
-            self.action.subject().tool == MEMORY_TOOL && self.events.review.is_none();
+        let is_routine_memory = self.action.subject().tool == MEMORY_TOOL
+            && self.events.review.is_none()
+            && self.action.judgement().verdict.decision == Decision::Allow;
         MEMORY_STATUSES
             .iter()
             .find(|(listed, _)| is_routine_memory && *listed == state)

@@ -41,6 +41,12 @@ fn fits(words: &[String], pattern: &str) -> bool {
     has_required
         && words.all(|word| match word.strip_prefix(['-', '+']) {
             None | Some("") => takes_operands,
+            // A number with a sign, as in `tail -n +5`, is no option.
+            Some(rest)
+                if word.starts_with('+') && rest.bytes().all(|byte| byte.is_ascii_digit()) =>
+            {
+                takes_operands
+            }
             Some(_) => is_permitted(word, options),
         })
 }
