@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::GateError;
 
 /// Names an action. Later actions have greater ids.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, std::hash::Hash, Serialize, Deserialize)]
 pub struct ActionId(String);
 
 impl ActionId {

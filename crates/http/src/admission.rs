@@ -4,7 +4,7 @@
 use axum::body::{Body, Bytes};
 use axum::http::{HeaderValue, header};
 use axum::response::Response;
-use tokio::sync::SemaphorePermit;
+use wardkey_shares::{Holder, Share};
 
 use crate::intake::{Intake, Refused, discard};
 use crate::rate::{RateLimiter, TooFast};
@@ -22,44 +22,60 @@ pub struct Admission<'a> {
     pub encoding: &'a str,
 }
 
+/// Somebody whom a door has identified.
+pub trait Sender {
+    /// The id and the name of the sender's key, if they have one.
+    fn key(&self) -> Option<(&str, &str)>;
+
+    /// Whose share of the server the request counts toward.
+    fn holder(&self) -> Holder;
+
+    /// Waits until the sender's key is known to be revoked.
+    fn revoked(&self) -> impl Future<Output = ()> + Send;
+}
+
 /// A request that may go on.
-pub struct Admitted<'a, T> {
+pub struct Admitted<T> {
     /// Who sends the request.
     pub sender: T,
     /// The request's whole body, decoded.
     pub body: Bytes,
     /// The body's share of the intake, which is taken until this is dropped.
-    pub room: SemaphorePermit<'a>,
+    pub room: Share,
 }
 
 /// Why a request was not admitted.
 pub enum Rejection<E> {
     /// The door does not know the sender.
     Unidentified(E),
+    /// The sender's key was revoked while the body came in.
+    Revoked,
     /// The sender's key is over its rate.
     TooFast(TooFast),
     /// The body could not be taken in.
     Body(Refused),
 }
 
-impl<'a> Admission<'a> {
-    /// Identifies the sender, counts the request, and only then reads the body. `key_of` gives the
-    /// id and the name of a sender's key, if they have one.
-    pub async fn admit<T, E>(
+impl Admission<'_> {
+    /// Identifies the sender, counts the request, and only then reads the body.
+    pub async fn admit<T: Sender, E>(
         self,
         mut body: Body,
         identify: impl Future<Output = Result<T, E>>,
-        key_of: fn(&T) -> Option<(&str, &str)>,
-    ) -> Result<Admitted<'a, T>, Rejection<E>> {
+    ) -> Result<Admitted<T>, Rejection<E>> {
         let admitted = async {
             let sender = identify.await.map_err(Rejection::Unidentified)?;
-            if let Some((rates, (id, name))) = self.rates.zip(key_of(&sender)) {
+            if let Some((rates, (id, name))) = self.rates.zip(sender.key()) {
                 rates.admit(id, name).map_err(Rejection::TooFast)?;
             }
+            let holder = sender.holder();
             let received =
                 self.intake
-                    .receive_encoded(&mut body, self.encoding, self.max_body_bytes);
-            let (body, room) = received.await.map_err(Rejection::Body)?;
+                    .receive_encoded(&holder, &mut body, self.encoding, self.max_body_bytes);
+            let (body, room) = tokio::select! {
+                received = received => received.map_err(Rejection::Body)?,
+                () = sender.revoked() => return Err(Rejection::Revoked),
+            };
             Ok(Admitted { sender, body, room })
         };
         let admitted = admitted.await;

@@ -9,18 +9,19 @@ use axum::http::StatusCode;
 use flate2::read::{MultiGzDecoder, ZlibDecoder};
 use http_body_util::{BodyExt, Limited};
 use ruzstd::decoding::StreamingDecoder;
-use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
+use wardkey_shares::{Holder, Pool, Share, Turns};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_DECODERS: usize = 2;
+/// How many bodies are decoded at once: for one key, for one workspace and in all.
+const MAX_DECODERS: [usize; 3] = [1, 2, 3];
 const MAX_DISCARDED_BYTES: usize = 128 << 20;
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The memory that the bodies of the requests in progress may take.
 pub struct Intake {
-    room: Semaphore,
-    decoders: Semaphore,
+    room: Pool,
+    decoders: Turns,
 }
 
 /// Why a body was not taken in.
@@ -57,32 +58,34 @@ impl Refused {
 }
 
 impl Intake {
-    /// Makes an intake with room for this many bytes.
+    /// Makes an intake with room for this many bytes of one key's.
     pub fn new(bytes: usize) -> Self {
+        let [for_one_key, for_one_workspace, in_all] = MAX_DECODERS;
         Self {
-            room: Semaphore::new(bytes),
-            decoders: Semaphore::new(MAX_DECODERS),
+            room: Pool::new(bytes),
+            decoders: Turns::new(for_one_key, for_one_workspace, in_all),
         }
+    }
+
+    /// Whether a newcomer could send a body of this size.
+    pub fn has_room_for(&self, bytes: usize) -> bool {
+        self.room.has_room_for(bytes)
     }
 
     /// Reads a whole body of at most `limit` bytes. Also gives the body's share of the intake's
     /// memory, which is taken until it is dropped.
     pub async fn receive(
         &self,
+        holder: &Holder,
         body: &mut Body,
         limit: usize,
-    ) -> Result<(Bytes, SemaphorePermit<'_>), Refused> {
+    ) -> Result<(Bytes, Share), Refused> {
         if body.size_hint().lower() > limit as u64 {
             return Err(Refused::TooLarge);
         }
-        let reserve = |bytes: usize| {
-            self.room
-                .try_acquire_many(bytes as u32)
-                .map_err(|_| Refused::Overloaded)
-        };
         let whole = async {
             let mut bytes = Vec::new();
-            let mut taken = reserve(0)?;
+            let mut taken = self.room.take(holder, 0).ok_or(Refused::Overloaded)?;
             while let Some(frame) = body.frame().await.transpose().map_err(Refused::Broken)? {
                 let Some(chunk) = frame.data_ref() else {
                     continue;
@@ -90,7 +93,9 @@ impl Intake {
                 if bytes.len() + chunk.len() > limit {
                     return Err(Refused::TooLarge);
                 }
-                taken.merge(reserve(chunk.len())?);
+                if !taken.grow(chunk.len()) {
+                    return Err(Refused::Overloaded);
+                }
                 bytes.extend_from_slice(chunk);
             }
             Ok((bytes.into(), taken))
@@ -104,24 +109,26 @@ impl Intake {
     /// holds both for the bytes that are sent and for the decoded ones.
     pub(crate) async fn receive_encoded(
         &self,
+        holder: &Holder,
         body: &mut Body,
         encoding: &str,
         limit: usize,
-    ) -> Result<(Bytes, SemaphorePermit<'_>), Refused> {
+    ) -> Result<(Bytes, Share), Refused> {
         let decode: fn(&[u8]) -> Option<Box<dyn Read + '_>> =
             match encoding.trim().to_ascii_lowercase().as_str() {
-                "" | "identity" => return self.receive(body, limit).await,
+                "" | "identity" => return self.receive(holder, body, limit).await,
                 "gzip" | "x-gzip" => |bytes| Some(Box::new(MultiGzDecoder::new(bytes))),
                 "deflate" => |bytes| Some(Box::new(ZlibDecoder::new(bytes))),
                 "zstd" => |bytes| Some(Box::new(StreamingDecoder::new(bytes).ok()?)),
                 _ => return Err(Refused::UnknownEncoding),
             };
-        let (sent, _sent_room) = self.receive(body, limit).await?;
+        let (sent, _sent_room) = self.receive(holder, body, limit).await?;
         // Nobody knows a body's size before it is decoded, so few are decoded at once.
-        let _decoder_permit = timeout(BODY_TIMEOUT, self.decoders.acquire())
+        let turn = timeout(BODY_TIMEOUT, self.decoders.take(holder))
             .await
             .map_err(|_| Refused::Overloaded)?;
         let decoded = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
             let mut decoded = Vec::new();
             decode(&sent)?
                 .take(limit as u64 + 1)
@@ -135,8 +142,8 @@ impl Intake {
         }
         let room = self
             .room
-            .try_acquire_many(decoded.len() as u32)
-            .map_err(|_| Refused::Overloaded)?;
+            .take(holder, decoded.len())
+            .ok_or(Refused::Overloaded)?;
         Ok((decoded.into(), room))
     }
 }

@@ -1,4 +1,4 @@
-//! The writes that wait, in one queue (a lane) for each workspace. A lane has one writer at a time,
+//! The writes that wait, in one lane for each workspace. A lane has one writer at a time,
 //! and lanes take turns.
 
 use std::collections::{HashMap, VecDeque};
@@ -6,44 +6,40 @@ use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use metrics::Gauge;
+use wardkey_shares::{Holder, Pool};
 
-use crate::writer::FinishedJob;
-use crate::{LedgerError, Prefetch, Transaction, Workspace, lock};
+use crate::lane::{Job, Lane, Run};
+use crate::{LedgerError, Prefetch, Priority, Requester, Workspace, lock};
 
-const MAX_IN_A_LANE: usize = 4_096;
-const MAX_IN_ALL: usize = 16_384;
-/// A lane whose oldest write has waited this long takes no more.
+/// How many ordinary writes one key may have waiting, and how many reserved ones.
+const MAX_WRITES: usize = 4_096;
+/// A queue whose oldest write has waited this long takes no more.
 const MAX_WAIT: Duration = Duration::from_secs(5);
 
-type Run = Box<dyn FnOnce(&mut Transaction<'_>) -> FinishedJob + Send>;
-
-pub(crate) struct Job {
-    pub(crate) prefetch_plan: Prefetch,
-    pub(crate) run: Run,
-    queued_at: Instant,
+pub(crate) struct Lanes {
+    state: Mutex<State>,
+    has_work: Condvar,
+    places: Pool,
+    reserved_places: Pool,
 }
 
-impl Job {
-    pub(crate) fn new(prefetch_plan: Prefetch, run: Run) -> Self {
+impl Default for Lanes {
+    fn default() -> Self {
         Self {
-            prefetch_plan,
-            run,
-            queued_at: Instant::now(),
+            state: Mutex::default(),
+            has_work: Condvar::new(),
+            places: Pool::new(MAX_WRITES),
+            reserved_places: Pool::new(MAX_WRITES),
         }
     }
 }
 
-#[derive(Default)]
-pub(crate) struct Lanes {
-    state: Mutex<State>,
-    has_work: Condvar,
-}
-
 struct State {
     /// The waiting writes of each workspace. Each lane is either in `ready`, or has a writer.
-    lanes: HashMap<Workspace, VecDeque<Job>>,
+    lanes: HashMap<Workspace, Lane>,
     ready: VecDeque<Workspace>,
     waiting: usize,
+    pushed: u64,
     gauge: Gauge,
     is_lingering: bool,
     is_closed: bool,
@@ -56,6 +52,7 @@ impl Default for State {
             lanes: HashMap::new(),
             ready: VecDeque::new(),
             waiting: 0,
+            pushed: 0,
             gauge,
             is_lingering: false,
             is_closed: false,
@@ -71,26 +68,44 @@ impl State {
 }
 
 impl Lanes {
-    pub(crate) fn push(&self, workspace: &Workspace, job: Job) -> Result<(), LedgerError> {
-        let mut state = lock(&self.state);
-        let is_overloaded = |lane: &VecDeque<Job>| {
-            lane.len() >= MAX_IN_A_LANE
-                || lane
-                    .front()
-                    .is_some_and(|first| job.queued_at - first.queued_at > MAX_WAIT)
+    pub(crate) fn push(
+        &self,
+        requester: Requester,
+        prefetch_plan: Prefetch,
+        run: Run,
+    ) -> Result<(), LedgerError> {
+        let Requester {
+            workspace,
+            holder,
+            priority,
+        } = requester;
+        let places = match priority {
+            Priority::Reserved => &self.reserved_places,
+            Priority::Ordinary | Priority::Last => &self.places,
         };
-        if state.waiting >= MAX_IN_ALL || state.lanes.get(workspace).is_some_and(is_overloaded) {
+        let place = places.take(&holder, 1).ok_or(LedgerError::Overloaded)?;
+        let queue = (holder, priority);
+        let mut state = lock(&self.state);
+        let lane = state.lanes.get(&workspace);
+        if lane.is_some_and(|lane| lane.longest_wait(&queue) > MAX_WAIT) {
             return Err(LedgerError::Overloaded);
         }
+        let is_new = lane.is_none();
         state.count(1);
-        if let Some(lane) = state.lanes.get_mut(workspace) {
-            lane.push_back(job);
-            if !state.is_lingering {
-                return Ok(());
-            }
-        } else {
-            state.lanes.insert(workspace.clone(), VecDeque::from([job]));
-            state.ready.push_back(workspace.clone());
+        state.pushed += 1;
+        let job = Job {
+            prefetch_plan,
+            run,
+            queue,
+            number: state.pushed,
+            queued_at: Instant::now(),
+            _place: place,
+        };
+        state.lanes.entry(workspace.clone()).or_default().push(job);
+        if is_new {
+            state.ready.push_back(workspace);
+        } else if !state.is_lingering {
+            return Ok(());
         }
         drop(state);
         self.has_work.notify_one();
@@ -114,7 +129,7 @@ impl Lanes {
         let mut state = lock(&self.state);
         state.is_lingering = true;
         let is_idle = |state: &mut State| {
-            state.lanes.get(workspace).is_some_and(VecDeque::is_empty)
+            state.lanes.get(workspace).is_some_and(Lane::is_empty)
                 && state.ready.is_empty()
                 && !state.is_closed
         };
@@ -125,24 +140,32 @@ impl Lanes {
             .is_lingering = false;
     }
 
-    /// Removes and returns the oldest writes of a claimed lane.
+    /// Whether anybody but `holder` waits for the writer of a claimed lane.
+    pub(crate) fn are_others_waiting(&self, workspace: &Workspace, holder: &Holder) -> bool {
+        let state = lock(&self.state);
+        let lane = state.lanes.get(workspace);
+        !state.ready.is_empty() || lane.is_some_and(|lane| lane.has_other_than(holder))
+    }
+
+    /// Removes and returns the next writes of a claimed lane.
     pub(crate) fn take(&self, workspace: &Workspace, most: usize) -> VecDeque<Job> {
         let mut state = lock(&self.state);
-        let lane = state.lanes.get_mut(workspace);
-        let jobs: VecDeque<_> = lane
-            .map(|lane| lane.drain(..most.min(lane.len())).collect())
-            .unwrap_or_default();
+        let mut lane = state.lanes.get_mut(workspace);
+        let jobs = VecDeque::from_iter(std::iter::from_fn(|| lane.as_mut()?.pop()).take(most));
         state.count(-jobs.len().cast_signed());
         jobs
     }
 
     /// Ends a claim, and puts back the writes that the writer took and did not run.
-    pub(crate) fn release(&self, workspace: Workspace, mut jobs: VecDeque<Job>) {
+    pub(crate) fn release(&self, workspace: Workspace, jobs: VecDeque<Job>) {
         let mut state = lock(&self.state);
         state.count(jobs.len().cast_signed());
-        jobs.extend(state.lanes.remove(&workspace).into_iter().flatten());
-        if !jobs.is_empty() {
-            state.lanes.insert(workspace.clone(), jobs);
+        let mut lane = state.lanes.remove(&workspace).unwrap_or_default();
+        for job in jobs.into_iter().rev() {
+            lane.put_back(job);
+        }
+        if !lane.is_empty() {
+            state.lanes.insert(workspace.clone(), lane);
             state.ready.push_back(workspace);
         }
     }

@@ -3,20 +3,26 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::oneshot;
 use tokio::time::timeout;
 use tracing::{Instrument, Span};
 use wardkey_evidence::PublicKey;
+use wardkey_shares::{Holder, Pool, Turns};
 
 use crate::database::Database;
 use crate::keyring::Keyring;
-use crate::lanes::Job;
 use crate::watch::Watchers;
 use crate::writer::{FinishedJob, Writer};
-use crate::{LedgerError, Prefetch, Snapshot, Tagger, Transaction, View, Watch, Workspace};
+use crate::{
+    LedgerError, Prefetch, Priority, Requester, Snapshot, Tagger, Transaction, View, Watch,
+    Workspace,
+};
 
-const MAX_RUNNING_READS: usize = 8;
-/// The limit on queued reads is twice the limit on watches, which may all wake at once.
+/// How many reads run at once: for one key, for one workspace and in all.
+const MAX_RUNNING_READS: [usize; 3] = [3, 6, 8];
+/// For how long a failed commit counts against [`Ledger::is_writable`].
+const FAILURE_MEMORY: Duration = Duration::from_secs(5);
+/// The limit on one key's queued reads is twice the limit on watches, which may all wake at once.
 const MAX_QUEUED_READS: usize = 20_000;
 const MAX_READ_WAIT: Duration = Duration::from_secs(10);
 
@@ -24,8 +30,8 @@ const MAX_READ_WAIT: Duration = Duration::from_secs(10);
 pub struct Ledger {
     pub(crate) shared: Arc<Shared>,
     writer: Writer,
-    queued_reads: Semaphore,
-    running_reads: Arc<Semaphore>,
+    queued_reads: Pool,
+    running_reads: Turns,
 }
 
 /// A write that will run whether or not anybody waits for it.
@@ -81,12 +87,13 @@ impl Shared {
 impl Ledger {
     pub(crate) fn start(shared: Shared) -> Result<Self, LedgerError> {
         let shared = Arc::new(shared);
+        let [for_one_key, for_one_workspace, in_all] = MAX_RUNNING_READS;
         Ok(Self {
             writer: Writer::start(&shared)
                 .map_err(|error| LedgerError::Database(error.to_string()))?,
             shared,
-            queued_reads: Semaphore::new(MAX_QUEUED_READS),
-            running_reads: Arc::new(Semaphore::new(MAX_RUNNING_READS)),
+            queued_reads: Pool::new(MAX_QUEUED_READS),
+            running_reads: Turns::new(for_one_key, for_one_workspace, in_all),
         })
     }
 
@@ -101,23 +108,23 @@ impl Ledger {
     /// returns; if not, it did nothing. The write goes on even if this future is dropped.
     pub async fn write<T, E>(
         &self,
-        workspace: &Workspace,
+        requester: impl Into<Requester>,
         job: impl FnOnce(&mut Transaction<'_>) -> Result<T, E> + Send + 'static,
     ) -> Result<T, E>
     where
         T: Send + 'static,
         E: From<LedgerError> + Send + 'static,
     {
-        self.queue(workspace, Prefetch::default(), job)?
+        self.queue(requester, Prefetch::default(), job)?
             .committed()
             .await
     }
 
-    /// Starts a [`Self::write`] without waiting for it. A workspace's writes run in the order of
+    /// Starts a [`Self::write`] without waiting for it. One requester's writes run in the order of
     /// these calls.
     pub fn queue<T, E>(
         &self,
-        workspace: &Workspace,
+        requester: impl Into<Requester>,
         prefetch_plan: Prefetch,
         job: impl FnOnce(&mut Transaction<'_>) -> Result<T, E> + Send + 'static,
     ) -> Result<Queued<T, E>, LedgerError>
@@ -134,22 +141,24 @@ impl Ledger {
             }
         };
         self.writer
-            .submit(workspace, Job::new(prefetch_plan, Box::new(run)))?;
+            .submit(requester.into(), prefetch_plan, Box::new(run))?;
         Ok(Queued(receiver))
     }
 
     /// Runs `job` on one consistent state of the workspace, without holding up writes.
     pub async fn read<T, E>(
         &self,
-        workspace: &Workspace,
+        requester: impl Into<Requester>,
         job: impl FnOnce(&Snapshot<'_>) -> Result<T, E> + Send + 'static,
     ) -> Result<T, E>
     where
         T: Send + 'static,
         E: From<LedgerError> + Send + 'static,
     {
-        let workspace = workspace.clone();
-        self.blocking(move |shared| shared.read(&workspace, job))
+        let Requester {
+            workspace, holder, ..
+        } = requester.into();
+        self.blocking_for(&holder, move |shared| shared.read(&workspace, job))
             .await?
     }
 
@@ -157,19 +166,27 @@ impl Ledger {
     /// thread, since that takes less time than waking another.
     pub async fn read_inline<T, E>(
         &self,
-        workspace: &Workspace,
+        requester: impl Into<Requester>,
         job: impl FnOnce(&Snapshot<'_>) -> Result<T, E> + Send + 'static,
     ) -> Result<T, E>
     where
         T: Send + 'static,
         E: From<LedgerError> + Send + 'static,
     {
-        if let Ok(_running) = self.running_reads.try_acquire()
-            && !self.is_shared()
+        let requester = requester.into();
+        if !self.is_shared()
+            && let Some(_running) = self.running_reads.try_take(&requester.holder)
         {
-            return self.shared.read(workspace, job)?;
+            return self.shared.read(&requester.workspace, job)?;
         }
-        self.read(workspace, job).await
+        self.read(requester, job).await
+    }
+
+    /// Whether the writer takes a write and runs it, and has not lately failed to commit.
+    pub async fn is_writable(&self) -> bool {
+        let probe = Requester::new(Workspace::default(), "probe").with(Priority::Reserved);
+        let probed = self.write(probe, |_| Ok::<_, LedgerError>(())).await;
+        probed.is_ok() && !self.writer.has_failed_within(FAILURE_MEMORY)
     }
 
     /// Every workspace that has an event.
@@ -183,8 +200,15 @@ impl Ledger {
     }
 
     /// Starts to watch the record under `key`. Watch first and read after, so as to miss no change.
-    pub fn watch(&self, workspace: &Workspace, key: String) -> Result<Watch, LedgerError> {
-        self.shared.watchers.watch((workspace.clone(), key))
+    pub fn watch(
+        &self,
+        requester: impl Into<Requester>,
+        key: String,
+    ) -> Result<Watch, LedgerError> {
+        let Requester {
+            workspace, holder, ..
+        } = requester.into();
+        self.shared.watchers.watch(&holder, (workspace, key))
     }
 
     /// The workspace's keyed hash.
@@ -220,19 +244,21 @@ impl Ledger {
         &self,
         work: impl FnOnce(&Shared) -> Result<T, LedgerError> + Send + 'static,
     ) -> Result<T, LedgerError> {
+        self.blocking_for(&Holder::default(), work).await
+    }
+
+    async fn blocking_for<T: Send + 'static>(
+        &self,
+        holder: &Holder,
+        work: impl FnOnce(&Shared) -> Result<T, LedgerError> + Send + 'static,
+    ) -> Result<T, LedgerError> {
         let _queued = self
             .queued_reads
-            .try_acquire()
-            .map_err(|_| LedgerError::Overloaded)?;
-        let running = timeout(
-            MAX_READ_WAIT,
-            Arc::clone(&self.running_reads).acquire_owned(),
-        )
-        .await;
-        let running = running
-            .ok()
-            .and_then(Result::ok)
+            .take(holder, 1)
             .ok_or(LedgerError::Overloaded)?;
+        let running = timeout(MAX_READ_WAIT, self.running_reads.take(holder))
+            .await
+            .map_err(|_| LedgerError::Overloaded)?;
         let shared = Arc::clone(&self.shared);
         let task = tokio::task::spawn_blocking(move || {
             let _running = running;

@@ -5,7 +5,8 @@
 //! JSON, so a database needs only the two traits of `database.rs`.
 //!
 //! - `ledger` has the handle, [`Ledger`]. `open` makes one from a `location` and a `database_url`.
-//! - A write waits in its workspace's queue in `lanes`. `writer` runs the waiting writes as one
+//! - A write waits in `lanes`, in its workspace's `lane`, where each `requester` has a turn.
+//!   `writer` runs the waiting writes as one
 //!   batch and commits them together, after `prefetch` has fetched what they expect to read.
 //!   `watch` then wakes the tasks that wait for a changed record.
 //! - The caller's function gets a `transaction` in a write and a `snapshot` in a read. Both build
@@ -23,12 +24,14 @@ mod database_url;
 mod error;
 mod files;
 mod keyring;
+mod lane;
 mod lanes;
 mod ledger;
 mod location;
 mod open;
 mod postgres;
 mod prefetch;
+mod requester;
 mod rotation;
 mod sealed;
 mod secrets;
@@ -51,6 +54,7 @@ pub use files::{create_private_file, lock_folder, replace_private_file};
 pub use ledger::{Ledger, Queued};
 pub use location::Location;
 pub use prefetch::{Prefetch, Wanted};
+pub use requester::{Priority, Requester};
 pub use rotation::{KeyKind, Rotation};
 pub use sealed::Sealed;
 pub use secrets::{Tagger, new_id, random};

@@ -37,10 +37,12 @@ pub struct Form {
     pub payload_commitment: Hash,
 }
 
-/// An event's private payload.
+/// An event's private payload. It is encoded and hashed when it is made, so make a large one before
+/// the write.
 #[derive(Debug)]
 pub struct Private {
     payload: Payload,
+    commitment: Hash,
     erasable: bool,
 }
 
@@ -48,8 +50,8 @@ impl Private {
     /// Makes a payload that retention finds when it is old enough.
     pub fn erasable(content: &impl Serialize) -> Result<Self> {
         Ok(Self {
-            payload: Payload::new(content, random()?)?,
             erasable: true,
+            ..Self::unsalted(Payload::new(content, random()?)?)
         })
     }
 
@@ -65,9 +67,15 @@ impl Private {
     /// it.
     pub fn unsalted(payload: Payload) -> Self {
         Self {
+            commitment: payload.commitment(),
             payload,
             erasable: false,
         }
+    }
+
+    /// The payload, with its salt.
+    pub fn payload(&self) -> &Payload {
+        &self.payload
     }
 }
 
@@ -88,7 +96,7 @@ impl<'a> Transaction<'a> {
     /// Signs an event and adds it to the chain and the tree.
     pub fn append(&mut self, draft: Draft) -> Result<Appended> {
         let (privacy_mode, payload_commitment) = match &draft.private {
-            Some(private) => (PrivacyMode::Full, private.payload.commitment()),
+            Some(private) => (PrivacyMode::Full, private.commitment),
             None => (PrivacyMode::Redacted, draft.readable.hash()),
         };
         self.append_as(
@@ -123,7 +131,10 @@ impl<'a> Transaction<'a> {
         let seq = head.tree.size() + 1;
         let event = SignedEvent::sign(&body, seq, head.chain_hash, &self.keys.signing)?;
         let chain_hash = event.proof.chain_hash;
-        if let Some(Private { payload, erasable }) = draft.private {
+        if let Some(Private {
+            payload, erasable, ..
+        }) = draft.private
+        {
             let bytes = self.keys.seal(payload.as_str(), &chain_hash)?;
             self.store_payload(seq, StoredPayload { bytes, erasable });
         }

@@ -3,17 +3,19 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::sync::watch;
+use wardkey_shares::{Holder, Pool, Share};
 
 use crate::{LedgerError, Workspace, lock};
 
+/// The most watches of one key.
 const MAX_WATCHES: usize = 10_000;
 
 pub(crate) type RecordName = (Workspace, String);
 
 pub(crate) struct Watchers {
     senders: Mutex<HashMap<RecordName, watch::Sender<()>>>,
-    permits: Arc<Semaphore>,
+    places: Pool,
 }
 
 /// Sees each change of one record that is committed after the watch was made.
@@ -21,27 +23,29 @@ pub struct Watch {
     watchers: Arc<Watchers>,
     name: RecordName,
     receiver: watch::Receiver<()>,
-    _permit: OwnedSemaphorePermit,
+    _place: Share,
 }
 
 impl Watchers {
     pub(crate) fn new() -> Arc<Self> {
         Arc::new(Self {
             senders: Mutex::default(),
-            permits: Arc::new(Semaphore::new(MAX_WATCHES)),
+            places: Pool::new(MAX_WATCHES),
         })
     }
 
-    pub(crate) fn watch(self: &Arc<Self>, name: RecordName) -> Result<Watch, LedgerError> {
-        let permit = Arc::clone(&self.permits)
-            .try_acquire_owned()
-            .map_err(|_| LedgerError::Overloaded)?;
+    pub(crate) fn watch(
+        self: &Arc<Self>,
+        holder: &Holder,
+        name: RecordName,
+    ) -> Result<Watch, LedgerError> {
+        let place = self.places.take(holder, 1).ok_or(LedgerError::Overloaded)?;
         let receiver = self.senders().entry(name.clone()).or_default().subscribe();
         Ok(Watch {
             watchers: Arc::clone(self),
             name,
             receiver,
-            _permit: permit,
+            _place: place,
         })
     }
 

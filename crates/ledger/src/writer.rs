@@ -10,14 +10,20 @@ use std::time::{Duration, Instant};
 use wardkey_evidence::Hash;
 
 use crate::database::{Changes, Result, Source};
-use crate::lanes::{Job, Lanes};
+use crate::lane::{Job, Run};
+use crate::lanes::Lanes;
 use crate::ledger::Shared;
-use crate::{LedgerError, Transaction, View, Workspace, lock, prefetch};
+use crate::{LedgerError, Prefetch, Requester, Transaction, View, Workspace, lock, prefetch};
 
 const MAX_BATCH: usize = 256;
 /// A batch starts no further write once it has run this long, so that other nodes and workspaces
 /// get their turn.
 const MAX_BATCH_TIME: Duration = Duration::from_millis(500);
+/// The same while another key or workspace waits, on SQLite. Its one writer serves them all.
+const CONTENDED_BATCH_TIME: Duration = Duration::from_millis(3);
+/// The most writes in a batch while another key waits, on PostgreSQL. There a batch is chosen
+/// before it runs, so that one fetch serves all of it.
+const CONTENDED_BATCH: usize = 32;
 /// How long a batch stays open for more writes if all of its writes have a deferred commit. On
 /// PostgreSQL no batch stays open, since it would hold up other nodes.
 const LINGER: Duration = Duration::from_millis(5);
@@ -45,6 +51,8 @@ struct WriterState {
     lanes: Lanes,
     /// The size and the last hash of each chain, as of this process's latest commit to it.
     chain_ends: Mutex<HashMap<Workspace, (u64, Hash)>>,
+    /// When a commit last failed, unless one has stored something since.
+    failed_at: Mutex<Option<Instant>>,
 }
 
 #[derive(Default)]
@@ -57,12 +65,25 @@ struct Batch {
     chain_end: Option<(u64, Hash)>,
 }
 
+impl Batch {
+    /// Runs one write, and returns whether its changes are kept. A write that panics loses its own
+    /// changes, and no others.
+    fn run(&mut self, transaction: &mut Transaction<'_>, run: Run) -> bool {
+        let done = catch_unwind(AssertUnwindSafe(|| run(transaction))).ok();
+        let is_kept = done.as_ref().is_some_and(|done| done.keep);
+        transaction.end_write(is_kept);
+        self.answers.extend(done.map(|done| done.answer));
+        is_kept
+    }
+}
+
 impl Writer {
     pub(crate) fn start(shared: &Arc<Shared>) -> std::io::Result<Self> {
         let state = Arc::new(WriterState {
             shared: Arc::clone(shared),
             lanes: Lanes::default(),
             chain_ends: Mutex::default(),
+            failed_at: Mutex::default(),
         });
         let mut writer = Self {
             state,
@@ -83,8 +104,18 @@ impl Writer {
         Ok(writer)
     }
 
-    pub(crate) fn submit(&self, workspace: &Workspace, job: Job) -> Result<()> {
-        self.state.lanes.push(workspace, job)
+    pub(crate) fn submit(
+        &self,
+        requester: Requester,
+        prefetch_plan: Prefetch,
+        run: Run,
+    ) -> Result<()> {
+        self.state.lanes.push(requester, prefetch_plan, run)
+    }
+
+    /// Whether a commit has failed within `time`, and none has stored anything since.
+    pub(crate) fn has_failed_within(&self, time: Duration) -> bool {
+        lock(&self.state.failed_at).is_some_and(|at| at.elapsed() < time)
     }
 }
 
@@ -109,8 +140,8 @@ impl WriterState {
             }) {
                 Ok(()) => {
                     let writes = batch.answers.len();
-                    for answer in batch.answers {
-                        answer();
+                    if !batch.changed.is_empty() {
+                        *lock(&self.failed_at) = None;
                     }
                     if let Some(chain_end) = batch.chain_end {
                         lock(&self.chain_ends).insert(workspace.clone(), chain_end);
@@ -118,9 +149,13 @@ impl WriterState {
                     metrics::histogram!("wardkey_commit_seconds").record(began.elapsed());
                     metrics::counter!("wardkey_writes_total").increment(writes as u64);
                     metrics::counter!("wardkey_events_total").increment(batch.events as u64);
+                    for answer in batch.answers {
+                        answer();
+                    }
                 }
                 Err(error) => {
                     tracing::error!(%workspace, %error, "a commit failed");
+                    *lock(&self.failed_at) = Some(Instant::now());
                     metrics::counter!("wardkey_commit_failures_total").increment(1);
                     // If the batch failed before it ran any job, drop every queued write of the
                     // workspace. Each would only wait for the same failure in its turn.
@@ -143,39 +178,10 @@ impl WriterState {
     ) -> Result<Changes> {
         let mut transaction = Transaction::new(View::open(workspace, &self.shared, source)?);
         self.notice_rollback(&mut transaction)?;
-        let mut jobs = self.lanes.take(workspace, MAX_BATCH);
         if self.shared.database.is_shared() {
-            prefetch::fetch_all(
-                &transaction,
-                jobs.iter_mut()
-                    .map(|job| std::mem::take(&mut job.prefetch_plan)),
-            )?;
-        }
-        let jobs = batch.unrun.insert(jobs);
-        let began = Instant::now();
-        let mut may_linger = !self.shared.database.is_shared();
-        while let Some(Job {
-            run, prefetch_plan, ..
-        }) = jobs.pop_front()
-        {
-            // A job that panics loses its own changes, and no others.
-            let done = catch_unwind(AssertUnwindSafe(|| run(&mut transaction))).ok();
-            let is_kept = done.as_ref().is_some_and(|done| done.keep);
-            transaction.end_write(is_kept);
-            if let Some(done) = done {
-                batch.answers.push(done.answer);
-            }
-            if began.elapsed() > MAX_BATCH_TIME {
-                break;
-            }
-            may_linger &= is_kept && prefetch_plan.has_deferred_commit;
-            if may_linger
-                && jobs.is_empty()
-                && let Some(left) = LINGER.checked_sub(began.elapsed())
-            {
-                self.lanes.linger(workspace, left);
-                *jobs = self.lanes.take(workspace, MAX_BATCH);
-            }
+            self.run_prefetched(&mut transaction, batch)?;
+        } else {
+            self.run_one_by_one(&mut transaction, batch);
         }
         if transaction.size() > 0 {
             batch.chain_end = Some((transaction.size(), transaction.head().chain_hash));
@@ -184,6 +190,57 @@ impl WriterState {
         batch.changed.extend(changes.records.keys().cloned());
         batch.events = changes.events.len();
         Ok(changes)
+    }
+
+    /// Takes a batch of writes, fetches what they expect to read, and runs them.
+    fn run_prefetched(&self, transaction: &mut Transaction<'_>, batch: &mut Batch) -> Result<()> {
+        let workspace = transaction.workspace().clone();
+        let mut jobs = self.lanes.take(&workspace, CONTENDED_BATCH);
+        if let Some((first, _)) = jobs.front().map(|job| &job.queue)
+            && jobs.iter().all(|job| job.queue.0 == *first)
+            && !self.lanes.are_others_waiting(&workspace, first)
+        {
+            jobs.extend(self.lanes.take(&workspace, MAX_BATCH - CONTENDED_BATCH));
+        }
+        let plans = jobs
+            .iter_mut()
+            .map(|job| std::mem::take(&mut job.prefetch_plan));
+        prefetch::fetch_all(transaction, plans)?;
+        let began = Instant::now();
+        while let Some(job) = jobs.pop_front() {
+            batch.run(transaction, job.run);
+            if began.elapsed() > MAX_BATCH_TIME {
+                break;
+            }
+        }
+        batch.unrun = Some(jobs);
+        Ok(())
+    }
+
+    /// Runs writes as their turns come, until none is left or the batch has had its time.
+    fn run_one_by_one(&self, transaction: &mut Transaction<'_>, batch: &mut Batch) {
+        let workspace = transaction.workspace().clone();
+        let began = Instant::now();
+        let mut first = None;
+        let mut is_mixed = false;
+        let mut may_linger = true;
+        batch.unrun = Some(VecDeque::new());
+        for _ in 0..MAX_BATCH {
+            let Some(job) = self.lanes.take(&workspace, 1).pop_front() else {
+                break;
+            };
+            let (holder, _) = job.queue;
+            is_mixed |= *first.get_or_insert_with(|| holder.clone()) != holder;
+            may_linger &= batch.run(transaction, job.run) && job.prefetch_plan.has_deferred_commit;
+            let time = began.elapsed();
+            let is_contended = || is_mixed || self.lanes.are_others_waiting(&workspace, &holder);
+            if time > MAX_BATCH_TIME || time > CONTENDED_BATCH_TIME && is_contended() {
+                break;
+            }
+            if may_linger && let Some(left) = LINGER.checked_sub(time) {
+                self.lanes.linger(&workspace, left);
+            }
+        }
     }
 
     /// Runs the rollback handler if the chain has lost the last event that this process saw at a

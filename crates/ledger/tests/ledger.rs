@@ -13,8 +13,8 @@ use wardkey_evidence::checkpoint::Checkpoint;
 use wardkey_evidence::event::Actor;
 use wardkey_evidence::{Hash, Json, Timestamp, merkle};
 use wardkey_ledger::{
-    Clock, Draft, Index, Ledger, LedgerError, Location, OpenError, Prefetch, Private, Snapshot,
-    Transaction, Workspace,
+    Clock, Draft, Index, Ledger, LedgerError, Location, OpenError, Prefetch, Priority, Private,
+    Requester, Snapshot, Transaction, Workspace,
 };
 
 type Result<T> = std::result::Result<T, LedgerError>;
@@ -188,6 +188,34 @@ async fn a_full_queue_refuses_at_once_while_reads_go_on() {
     assert_eq!(read(&ledger, |view| Ok(view.size())).await, 0);
     drop(release);
     assert!(writes.join_all().await.iter().all(Result::is_ok));
+}
+
+#[tokio::test]
+async fn a_key_that_fills_its_queue_keeps_nobody_out_and_nobody_waiting() {
+    let (ledger, _folder) = fresh();
+    let release = stall(&ledger).await;
+    let queue = |key, priority| {
+        let requester = Requester::new(Workspace::default(), key).with(priority);
+        ledger.queue(requester, Prefetch::default(), |tx| {
+            let place = tx.get::<u32>("place")?.unwrap_or_default() + 1;
+            tx.put("place".to_owned(), &place).map(|()| place)
+        })
+    };
+    let flood = Vec::from_iter(std::iter::from_fn(|| {
+        queue("noisy", Priority::Ordinary).ok()
+    }));
+    assert_eq!(flood.len(), 4_096);
+    let others = [
+        queue("reader", Priority::Last),
+        queue("quiet", Priority::Ordinary),
+        queue("noisy", Priority::Reserved),
+    ];
+    drop(release);
+    let mut places = Vec::new();
+    for write in others {
+        places.push(write.unwrap().committed().await.unwrap());
+    }
+    assert_eq!(places, [4_099, 2, 3]);
 }
 
 #[tokio::test]

@@ -3,8 +3,10 @@
 use axum::http::StatusCode;
 use wardkey_evidence::event::{Actor, ActorKind, Voucher};
 use wardkey_gate::Caller;
-use wardkey_ledger::{View, Workspace};
+use wardkey_http::admission::Sender;
+use wardkey_ledger::{Requester, View, Workspace};
 use wardkey_policy::{Permission, Role};
+use wardkey_shares::Holder;
 
 use crate::scope::Scope;
 use crate::{Error, Result, key};
@@ -115,8 +117,18 @@ impl Access {
         self.key_id().unwrap_or("local-demo")
     }
 
-    /// The id and the name of the sender's key.
-    pub(crate) fn key(&self) -> Option<(&str, &str)> {
+    /// The sender as a user of `workspace`'s part of the ledger.
+    pub(crate) fn requester(&self, workspace: &Workspace) -> Requester {
+        Requester::new(workspace.clone(), self.key_id().unwrap_or("open"))
+    }
+
+    fn key_id(&self) -> Option<&str> {
+        self.key().map(|(id, _)| id)
+    }
+}
+
+impl Sender for Access {
+    fn key(&self) -> Option<(&str, &str)> {
         match self {
             Self::Open => None,
             Self::Key { id, name, .. } => Some((id, name)),
@@ -124,7 +136,15 @@ impl Access {
         }
     }
 
-    fn key_id(&self) -> Option<&str> {
-        self.key().map(|(id, _)| id)
+    fn holder(&self) -> Holder {
+        let workspace = self.workspace().cloned().unwrap_or_default();
+        self.requester(&workspace).holder().clone()
+    }
+
+    async fn revoked(&self) {
+        match self {
+            Self::Caller(caller) => caller.revoked().await,
+            Self::Open | Self::Key { .. } => std::future::pending().await,
+        }
     }
 }

@@ -109,7 +109,10 @@ impl WorkspaceAccess<'_> {
         &self,
         job: impl FnOnce(&Snapshot<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.door.ledger.read(&self.workspace, job).await
+        self.door
+            .ledger
+            .read(self.access.requester(&self.workspace), job)
+            .await
     }
 
     /// Runs `job` in a transaction, after checking there that the workspace exists and the key is
@@ -125,7 +128,7 @@ impl WorkspaceAccess<'_> {
             is_strict,
             tagger: ledger.tagger(&self.workspace),
         };
-        let write = ledger.write(&self.workspace, move |tx| {
+        let write = ledger.write(self.access.requester(&self.workspace), move |tx| {
             if tx.size() == 0 {
                 return Err(Error::not_found("there is no such workspace; check its id"));
             }

@@ -110,7 +110,12 @@ impl Gateway {
             .map(|definition| definition.header_arguments.in_call(arguments))
             .unwrap_or_default();
         let reply = connection
-            .call(method, params, RequestExtras { mirrored, relay })
+            .call(
+                caller.holder(),
+                method,
+                params,
+                RequestExtras { mirrored, relay },
+            )
             .await?;
         Ok(Outcome::of(reply.and_then(
             |result| match result.raw("resultType") {

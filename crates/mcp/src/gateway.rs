@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use futures_util::future::join_all;
-use tokio::sync::{Semaphore, broadcast};
+use tokio::sync::broadcast;
 use wardkey_fields::Fields;
 use wardkey_gate::{Caller, Change, Gate, GateError};
 use wardkey_policy::record::Part;
 use wardkey_runtime::Runtime;
+use wardkey_shares::Pool;
 
 use crate::config::Text;
 use crate::definition::MAX_LISTED_NAME_BYTES;
@@ -21,7 +22,7 @@ use crate::tools::{Runner, Tool};
 use crate::upstream::{Context, News, Server, Status};
 use crate::{Setup, lock, names};
 
-/// The memory budget of the requests and streams in progress. Each takes at least a minimum share.
+/// The memory budget of one key's requests and streams in progress. Each takes at least a minimum share.
 pub(crate) const MEMORY_BUDGET_BYTES: usize = 512 << 20;
 const QUEUED_NEWS: usize = 256;
 
@@ -52,7 +53,7 @@ pub struct Gateway {
     pub(crate) site: Site,
     pub(crate) secrets: Arc<Secrets>,
     pub(crate) news: broadcast::Sender<News>,
-    pub(crate) memory_budget: Arc<Semaphore>,
+    pub(crate) memory_budget: Pool,
     pub(crate) sessions: Sessions,
     running: Mutex<Arc<Running>>,
 }
@@ -81,7 +82,7 @@ impl Gateway {
             site,
             secrets: Arc::default(),
             news: broadcast::Sender::new(QUEUED_NEWS),
-            memory_budget: Arc::new(Semaphore::new(MEMORY_BUDGET_BYTES)),
+            memory_budget: Pool::new(MEMORY_BUDGET_BYTES),
             sessions: Sessions::default(),
             running: Mutex::default(),
         }
@@ -227,13 +228,9 @@ impl Gateway {
         Ok(approved)
     }
 
-    /// Waits until no call is running. A call may outlast its client. No request is served
-    /// meanwhile.
+    /// Waits until no call is running. A call may outlast its client.
     pub async fn drained(&self) {
-        let _ = self
-            .memory_budget
-            .acquire_many(MEMORY_BUDGET_BYTES as u32)
-            .await;
+        self.memory_budget.idle().await;
     }
 
     pub(crate) fn running(&self) -> Arc<Running> {

@@ -11,7 +11,7 @@ use wardkey_processors::{Phase, Role, estimate_tokens};
 use wardkey_protocols::{Protocol, Usage, strings};
 use wardkey_runtime::{
     AdmissionRequest, Failure, ModelCallError, ModelCallRecorder, RequestContext, Route, Runtime,
-    check_length, new_conversation, offload_if_long,
+    check_length, new_conversation,
 };
 
 use crate::Result;
@@ -128,11 +128,10 @@ pub(crate) async fn relay_texts(
         conversation.push(Role::User, text, None);
     }
     let revision = conversation.revision();
-    offload_if_long(
-        bytes.len(),
-        context.runner(0).run(Phase::Input, &mut conversation),
-    )
-    .await?;
+    context
+        .runner(0)
+        .run(Phase::Input, &mut conversation)
+        .await?;
     if conversation.revision() != revision {
         let text = |id| {
             conversation

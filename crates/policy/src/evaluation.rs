@@ -1,16 +1,18 @@
 //! How a policy reaches a verdict.
 
-use std::cell::{LazyCell, OnceCell};
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use crate::containment::{Concern, TracedWrite};
 use crate::document::{Access, Ask, Impact, Mode, Rule, Tool};
-use crate::expression::{Expression, Scope};
+use crate::expression::{Expression, Meter, Scope};
 use crate::policy::CompiledTool;
 use crate::provenance::{self, Reference};
+use crate::workings::ConditionInputs;
 use crate::{
-    Call, Cause, Decision, Facts, Label, LabelSet, Labels, Policy, Quorum, Ruling, Share, Source,
-    Terms, Totals, Tracer, Verdict,
+    Call, Cause, Decision, Facts, Label, LabelSet, Labels, Policy, Quorum, Ruling, Schema, Share,
+    Source, Terms, Totals, Tracer, Verdict, Workings,
 };
 
 // The default deadlines. A recorded policy is replayed with them, so they cannot change.
@@ -32,11 +34,7 @@ pub struct Evaluation<'a> {
     tool: Option<&'a CompiledTool>,
     /// See [`Facts::strict`].
     is_strict: bool,
-    respelling: OnceCell<Option<(&'a str, &'a str)>>,
-    scope: OnceCell<Scope<'static>>,
-    shares: OnceCell<Result<Vec<Share>, String>>,
-    references: OnceCell<Vec<Reference>>,
-    once: OnceCell<Option<Result<String, String>>>,
+    workings: Arc<Workings>,
 }
 
 /// A decision before the terms are added.
@@ -100,11 +98,7 @@ impl<'a> Evaluation<'a> {
             call,
             tool: policy.compiled_tool(&call.tool),
             is_strict: true,
-            respelling: OnceCell::new(),
-            scope: OnceCell::new(),
-            shares: OnceCell::new(),
-            references: OnceCell::new(),
-            once: OnceCell::new(),
+            workings: Arc::default(),
         }
     }
 
@@ -115,9 +109,49 @@ impl<'a> Evaluation<'a> {
         self
     }
 
+    /// Makes this evaluation use `workings` and add to them, unless they are another policy's. They
+    /// must be those of this agent's call.
+    #[must_use]
+    pub fn with_workings(mut self, workings: &Arc<Workings>) -> Self {
+        let policy = self.policy.digest();
+        if *workings.policy.get_or_init(|| policy) == policy {
+            self.workings = Arc::clone(workings);
+        }
+        self
+    }
+
+    /// Does now the work that grows with the call, for a session with these labels.
+    pub fn work_ahead(&self, labels: &Labels) {
+        self.once();
+        self.shares();
+        self.respelling();
+        self.has_placeholder();
+        if !labels.is_empty() && self.is_contained() {
+            self.references();
+        }
+        if self.schema_fault().is_none() {
+            self.matching_rules(labels, &Totals::new(), None);
+        }
+    }
+
+    /// Whether a session's labels can change the verdict.
+    pub fn depends_on_labels(&self) -> bool {
+        let reads_session = |expression: &&Expression| expression.reads_session;
+        self.policy.writes(&self.call.tool) || self.expressions().iter().any(reads_session)
+    }
+
+    /// The value to record as [`Facts::placeholder`]. A write to memory may hold placeholders, since
+    /// it keeps what the model read.
+    pub fn has_placeholder(&self) -> bool {
+        self.policy.writes(&self.call.tool)
+            && !self.call.is_memory_write()
+            && self.placeholder().is_some()
+    }
+
     /// The value to record as [`Facts::strict`]: whether an earlier format could give another verdict.
     pub fn needs_strict(&self) -> bool {
         self.respelling().is_some()
+            || self.schema().is_some_and(Schema::has_backtracking_patterns)
             || self
                 .expressions()
                 .iter()
@@ -165,7 +199,7 @@ impl<'a> Evaluation<'a> {
             .as_ref()
             .map(|repeat| (repeat.cause(), repeat.explain()));
         let found = if facts.placeholder {
-            self.call.placeholder()
+            self.placeholder()
         } else {
             None
         };
@@ -263,9 +297,8 @@ impl<'a> Evaluation<'a> {
         if self.call.undoes.is_none() && !self.policy.grants(self.agent, &self.call.tool) {
             return deny(Cause::NotGranted, "");
         }
-        let schema = self.tool.and_then(|tool| tool.schema.as_ref());
-        if let Some(Err(fault)) = schema.map(|schema| schema.check(&self.call.arguments)) {
-            return deny(Cause::InvalidArguments, &fault);
+        if let Some(fault) = self.schema_fault() {
+            return deny(Cause::InvalidArguments, fault);
         }
         if let Some((key, field)) = self.respelling().filter(|_| self.is_strict) {
             let detail = format!(
@@ -414,21 +447,24 @@ impl<'a> Evaluation<'a> {
                 Share::sum(totals.get(name).copied().unwrap_or_default(), *amount),
             )
         };
+        let totals = self.shares().iter().map(with_call).collect();
+        let meter = Meter::starting_at(self.workings.scope.get().map_or(0, Scope::spent));
         let scope = LazyCell::new(|| {
-            self.scope().with_facts(
-                self.call,
-                labels,
-                &self.shares().iter().map(with_call).collect(),
-            )
+            self.scope()
+                .with_facts(self.call, labels, &totals, meter.clone())
         });
         let mut matched = Vec::new();
         let mut erring = Vec::new();
         let mut faults = BTreeSet::new();
-        for rule in self.policy.rules.iter().filter(|rule| {
+        for (position, rule) in self.policy.rules.iter().enumerate().filter(|(_, rule)| {
             rule.covers(&self.call.tool) && !except.is_some_and(|other| rule.covers(other))
         }) {
             let holds = match &rule.when {
-                Some(when) => when.holds(&scope),
+                Some(when) => {
+                    let inputs = ConditionInputs::new(when, labels, &totals, &meter);
+                    self.workings
+                        .condition(position, inputs, &meter, || when.holds(&scope))
+                }
                 None => Ok(true),
             };
             match holds {
@@ -492,7 +528,8 @@ impl<'a> Evaluation<'a> {
     }
 
     fn once(&self) -> Option<&Result<String, String>> {
-        self.once
+        self.workings
+            .once
             .get_or_init(|| Some(self.tool?.once.as_ref()?.key(self.scope())))
             .as_ref()
     }
@@ -503,13 +540,15 @@ impl<'a> Evaluation<'a> {
             .totals
             .iter()
             .filter(|total| total.covers(&self.call.tool));
-        self.shares
+        self.workings
+            .shares
             .get_or_init(|| counting.map(|total| total.share(self.scope())).collect())
     }
 
     fn references(&self) -> &[Reference] {
         let targets = self.entry().map_or(&[][..], |tool| &tool.targets);
-        self.references
+        self.workings
+            .references
             .get_or_init(|| provenance::references(&self.call.arguments, targets))
     }
 
@@ -535,14 +574,34 @@ impl<'a> Evaluation<'a> {
         all
     }
 
-    fn respelling(&self) -> Option<(&'a str, &'a str)> {
-        *self
-            .respelling
-            .get_or_init(|| Expression::respelling(&self.expressions(), &self.call.arguments))
+    fn respelling(&self) -> Option<&(String, String)> {
+        let find = || {
+            let (key, field) = Expression::respelling(&self.expressions(), &self.call.arguments)?;
+            Some((key.to_owned(), field.to_owned()))
+        };
+        self.workings.respelling.get_or_init(find).as_ref()
+    }
+
+    fn placeholder(&self) -> Option<&str> {
+        let find = || self.call.placeholder();
+        self.workings.placeholder.get_or_init(find).as_deref()
+    }
+
+    fn schema(&self) -> Option<&'a Schema> {
+        self.tool?.schema.as_ref()
+    }
+
+    fn schema_fault(&self) -> Option<&str> {
+        let find = || {
+            self.schema()?
+                .check_as(&self.call.arguments, self.is_strict)
+                .err()
+        };
+        self.workings.schema_fault.get_or_init(find).as_deref()
     }
 
     fn scope(&self) -> &Scope<'static> {
-        self.scope.get_or_init(|| {
+        self.workings.scope.get_or_init(|| {
             let mut scope = Scope::new(
                 self.agent,
                 self.policy.authorities.get(self.agent),

@@ -8,6 +8,7 @@
 //!   and both report them as a [`Finding`].
 //! - `evaluation` judges one [`Call`] on the [`Facts`] that the ledger knows, and gives a
 //!   [`Verdict`]. It draws on [`budget`], `totals`, `repeat`, `placeholder` and `quorum`.
+//!   `workings` keeps the costly parts for a later evaluation of the same call.
 //! - `labels` says what a session has read, and `containment` holds a write because of that.
 //!   `tracer` and [`provenance`] find where the write's targets and links came from.
 //! - [`record`] defines what each event in the ledger says, and `role` who may cause it.
@@ -43,6 +44,7 @@ mod tracer;
 mod undo;
 mod verdict;
 mod words;
+mod workings;
 
 pub use call::{Call, CallDigest};
 pub use evaluation::Evaluation;
@@ -61,6 +63,7 @@ pub use suggestion::Suggestion;
 pub use totals::Share;
 pub use tracer::{Reading, Tracer};
 pub use verdict::{Cause, Decision, Facts, Ruling, Terms, Verdict};
+pub use workings::Workings;
 
 /// Gives a plain enum one spelling for JSON, the command line and prose.
 #[macro_export]

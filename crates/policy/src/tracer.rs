@@ -1,13 +1,15 @@
 //! Follows a call's references back through what its session has read.
 
-use std::cell::LazyCell;
+use std::cell::{LazyCell, OnceCell};
 
 use wardkey_evidence::Json;
 use wardkey_evidence::json::Object;
 
 use crate::document::{Impact, Output, Tool};
-use crate::provenance::echo::ArgumentPieces;
+use crate::provenance::echo::ValuePieces;
+use crate::provenance::finder::Finder;
 use crate::provenance::leaves::{leaves, leaves_at};
+use crate::provenance::past_calls::{CallSearch, PastCall};
 use crate::provenance::sites::{LinkOnSite, VisitedHosts};
 use crate::provenance::spelling::{Spellings, Text};
 use crate::provenance::{self, Basis, Clearance, MAX_REFERENCES, Origin, Reference};
@@ -51,25 +53,36 @@ pub enum Reading {
     },
 }
 
-/// Finds the origins of one call's references. Give it the session's calls in order.
+/// Finds the origins of the references of one call, or of several in one session. Give it the
+/// session's calls in order.
 pub struct Tracer<'a> {
     policy: &'a Policy,
-    tool: &'a str,
-    high_stakes: bool,
     /// Whether the session has read private data.
     is_private: bool,
     has_only_targets: bool,
     traced: Vec<TracedReference<'a>>,
+    /// Made at the first reading, when all references are known.
+    finder: Option<Finder>,
+    calls: Vec<PastCall>,
+    has_written: bool,
 }
 
 /// One reference, with the best origin that has been found for it so far.
 struct TracedReference<'a> {
     reference: &'a Reference,
+    /// The tool of the reference's call.
+    tool: &'a str,
+    high_stakes: bool,
     /// The ways to write the value. Absent if nothing can vouch for it.
     spellings: Option<Spellings>,
+    pieces: OnceCell<ValuePieces>,
     origin: Origin,
-    /// Whether the model has put the value into a write, from which any later result may have it.
-    is_planted: bool,
+    /// Looks for a write that the model put the value into, from which any later result may have it.
+    planting: CallSearch,
+    /// Looks for a call that the model gave the value or its parts.
+    handover: CallSearch,
+    /// The position of the latest call whose result was found to only echo the value.
+    echoed_by: Option<usize>,
     /// Whether a private tool was given the value. It may then name private data, as a path does.
     names_private_data: bool,
     /// Present if the value is a link that naming its site could vouch for.
@@ -107,7 +120,10 @@ impl<'a> Tracer<'a> {
             let may_follow_a_site = is_traceable && (has_only_targets || !is_target);
             traced.push(TracedReference {
                 reference,
+                tool: &call.tool,
+                high_stakes: tool.is_some_and(|tool| tool.high_stakes),
                 spellings,
+                pieces: OnceCell::new(),
                 origin: Origin {
                     target: *is_target,
                     basis: if is_listed {
@@ -118,27 +134,42 @@ impl<'a> Tracer<'a> {
                     source: None,
                     clearance: is_listed.then_some(Clearance::Public),
                 },
-                is_planted: false,
+                planting: CallSearch::default(),
+                handover: CallSearch::default(),
+                echoed_by: None,
                 names_private_data: false,
-                link: may_follow_a_site
-                    .then(|| LinkOnSite::new(value, is_private))
-                    .flatten(),
+                link: may_follow_a_site.then(|| LinkOnSite::new(value)).flatten(),
             });
         }
         Self {
             policy,
-            tool: &call.tool,
-            high_stakes: tool.is_some_and(|tool| tool.high_stakes),
             is_private,
             has_only_targets,
             traced,
+            finder: None,
+            calls: Vec::new(),
+            has_written: false,
         }
+    }
+
+    /// How many origins [`Self::finish`] will give.
+    pub fn origin_count(&self) -> usize {
+        self.traced.len()
+    }
+
+    /// Also traces the references of `other`, after its own. The two must be of one session and one
+    /// set of labels, and have read nothing yet.
+    #[must_use]
+    pub fn join(mut self, other: Self) -> Self {
+        self.has_only_targets |= other.has_only_targets;
+        self.traced.extend(other.traced);
+        self
     }
 
     /// Whether reading on could change nothing that matters, once the remembered calls are read.
     pub fn is_done(&self) -> bool {
         let is_settled = |traced: &TracedReference<'_>| {
-            traced.spellings.is_none() || traced.origin.vouches(self.high_stakes)
+            traced.spellings.is_none() || traced.origin.vouches(traced.high_stakes)
         };
         // Any call may yet show that a target names private data.
         !(self.is_private && self.has_only_targets) && self.traced.iter().all(is_settled)
@@ -154,18 +185,15 @@ impl<'a> Tracer<'a> {
                 self.read_prose(Basis::SystemPrompt, &own.join("\n"), source);
             }
             Reading::Choice(value) => leaves(value, &mut |text| {
-                for traced in &mut self.traced {
+                self.search(text, |traced, text, _| {
                     let found = (Basis::User, Some(Clearance::Public));
                     traced.raise(found, source, |spellings, _| spellings.is(text));
                     traced.note_naming(|site| site.is(text));
-                }
+                });
             }),
-            Reading::Untrusted(text) => {
-                let text = Text::new("", text);
-                for traced in &mut self.traced {
-                    traced.note_mention(&text, source);
-                }
-            }
+            Reading::Untrusted(text) => self.search(&Text::new("", text), |traced, text, _| {
+                traced.note_mention(text, source);
+            }),
             Reading::Remembered {
                 tool,
                 arguments,
@@ -200,16 +228,32 @@ impl<'a> Tracer<'a> {
         origins
     }
 
+    /// Visits each reference that `text` may have, with the text and the calls that have been read.
+    fn search(
+        &mut self,
+        text: &Text<'_>,
+        mut visit: impl FnMut(&mut TracedReference<'a>, &Text<'_>, &[PastCall]),
+    ) {
+        let finder = self
+            .finder
+            .get_or_insert_with(|| Finder::new(self.traced.iter().map(TracedReference::forms)));
+        finder.search(text, |index, text| {
+            if let Some(traced) = self.traced.get_mut(index) {
+                visit(traced, text, &self.calls);
+            }
+        });
+    }
+
     /// Lets what a person wrote vouch for the values and the sites that it names.
     fn read_prose(&mut self, basis: Basis, text: &str, source: &Source) {
-        let text = Text::new("", text);
-        let is_said = |spellings: &Spellings, argument: &str| {
-            spellings.is_said_in(&text, argument, self.high_stakes)
-        };
-        for traced in &mut self.traced {
+        self.search(&Text::new("", text), |traced, text, _| {
+            let high_stakes = traced.high_stakes;
+            let is_said = |spellings: &Spellings, argument: &str| {
+                spellings.is_said_in(text, argument, high_stakes)
+            };
             traced.raise((basis, Some(Clearance::Public)), source, is_said);
             traced.note_naming(|site| is_said(site, ""));
-        }
+        });
     }
 
     /// Lets a remembered approval vouch for its call's targets. Whoever approved saw one tool and
@@ -224,19 +268,18 @@ impl<'a> Tracer<'a> {
         let targets = self.policy.tool(tool).map_or(&[][..], |tool| &tool.targets);
         let approved = provenance::references(arguments, targets);
         for approved in approved.iter().filter(|reference| reference.is_target) {
-            let text = Text::new("", &approved.value);
-            for traced in &mut self.traced {
-                let is_same_use = tool == self.tool
+            self.search(&Text::new("", &approved.value), |traced, text, _| {
+                let is_same_use = tool == traced.tool
                     && traced
                         .reference
                         .arguments()
                         .all(|argument| approved.arguments().any(|other| other == argument));
-                let is_guarded = self.high_stakes && traced.reference.is_target;
+                let is_guarded = traced.high_stakes && traced.reference.is_target;
                 traced.raise((Basis::Approved, clearance), source, |spellings, _| {
-                    (is_same_use || spellings.is_token() && !is_guarded) && spellings.is(&text)
+                    (is_same_use || spellings.is_token() && !is_guarded) && spellings.is(text)
                 });
-                traced.note_naming(|site| site.is(&text));
-            }
+                traced.note_naming(|site| site.is(text));
+            });
         }
     }
 
@@ -253,63 +296,42 @@ impl<'a> Tracer<'a> {
         let undeclared = Tool::default();
         let tool = self.policy.tool(name).unwrap_or(&undeclared);
         let is_write = tool.effect != Impact::Read;
-        let pieces = LazyCell::new(|| ArgumentPieces::of(arguments));
-        let visited = LazyCell::new(|| VisitedHosts::of(arguments, &tool.targets));
         let clearance = (!tool.private).then_some(Clearance::Public);
+        self.calls.push(PastCall::new(arguments.clone(), is_write));
+        self.has_written |= is_write;
 
         if tool.private {
             leaves(arguments, &mut |text| {
-                for traced in &mut self.traced {
-                    traced.names_private_data |= traced
-                        .spellings
-                        .as_ref()
-                        .is_some_and(|value| value.is(text));
-                }
+                self.search(text, |traced, text, _| {
+                    let spellings = traced.spellings.as_ref();
+                    traced.names_private_data |= spellings.is_some_and(|value| value.is(text));
+                });
             });
         }
-        for traced in &mut self.traced {
-            if let Some(link) = traced.link.as_mut().filter(|link| link.is_sought()) {
-                link.note_call(is_write, pieces.could_give(&traced.reference.value));
-            }
-        }
         if let Some(result) = result.filter(|_| tool.output == Output::Untrusted) {
+            // The model could build any link by writes, as in a file. It could do so by a query or a
+            // memory too, which matters once it has private data to send.
+            let needs_the_site = self.has_written || self.is_private;
+            let visited = LazyCell::new(|| VisitedHosts::of(arguments, &tool.targets));
             leaves(result, &mut |text| {
-                for traced in &mut self.traced {
+                self.search(text, |traced, text, calls| {
                     traced.note_mention(text, source);
-                    if let Some(link) = traced
-                        .link
-                        .as_mut()
-                        .filter(|link| has_returned && link.is_sought())
-                    {
-                        link.note_text(text, &visited, source, clearance);
+                    if has_returned && traced.link.is_some() {
+                        let visited = needs_the_site.then(|| &*visited);
+                        traced.note_link(text, visited, calls, (source, clearance));
                     }
-                }
+                });
             });
         }
         if let Some((result, basis)) = result.filter(|_| has_returned).zip(basis_of(tool)) {
-            let is_no_echo = |traced: &&mut TracedReference<'_>| {
-                traced.is_open(basis) && !pieces.could_give(&traced.reference.value)
-            };
-            let mut open = Vec::from_iter(self.traced.iter_mut().filter(is_no_echo));
             let mut vouch = |text: &Text<'_>| {
-                for traced in &mut open {
-                    traced.raise((basis, clearance), source, |spellings, argument| {
-                        spellings.is_given_in(text, argument)
-                    });
-                }
+                self.search(text, |traced, text, calls| {
+                    traced.note_result(text, calls, (basis, clearance), source);
+                });
             };
             match tool.trusted_fields.as_slice() {
                 [] => leaves(result, &mut vouch),
                 fields => leaves_at(result, fields, &mut vouch),
-            }
-        }
-        if is_write {
-            for traced in self
-                .traced
-                .iter_mut()
-                .filter(|traced| traced.is_open(Basis::Owned))
-            {
-                traced.is_planted = pieces.could_keep(&traced.reference.value);
             }
         }
     }
@@ -326,9 +348,63 @@ fn basis_of(tool: &Tool) -> Option<Basis> {
 }
 
 impl TracedReference<'_> {
-    /// Whether a later result could still raise the value's origin to `basis`.
-    fn is_open(&self, basis: Basis) -> bool {
-        self.spellings.is_some() && !self.is_planted && self.origin.basis < basis
+    /// Every way to write the value, or a site that it lies on.
+    fn forms(&self) -> Vec<&str> {
+        let sites = self.link.iter().flat_map(LinkOnSite::site_spellings);
+        let all = self.spellings.iter().chain(sites);
+        all.flat_map(|spellings| &spellings.forms)
+            .map(String::as_str)
+            .collect()
+    }
+
+    /// Lets a text in the result of the last of `calls` vouch for the value, unless the model gave it
+    /// to that call or to an earlier write.
+    fn note_result(
+        &mut self,
+        text: &Text<'_>,
+        calls: &[PastCall],
+        (basis, clearance): (Basis, Option<Clearance>),
+        source: &Source,
+    ) {
+        let (Some(spellings), Some((call, earlier))) = (&self.spellings, calls.split_last()) else {
+            return;
+        };
+        let is_given = |argument| spellings.is_given_in(text, argument);
+        let is_open = self.origin.basis < basis && self.echoed_by != Some(earlier.len());
+        if !is_open || !self.reference.arguments().all(is_given) {
+            return;
+        }
+        let value = self
+            .pieces
+            .get_or_init(|| ValuePieces::of(&self.reference.value));
+        if call.could_give(value) || self.planting.any(earlier, |call| call.could_keep(value)) {
+            self.echoed_by = Some(earlier.len());
+        } else {
+            self.raise((basis, clearance), source, |_, _| true);
+        }
+    }
+
+    /// Notes that `text` has the whole link, unless the model has given that to one of `calls`.
+    fn note_link(
+        &mut self,
+        text: &Text<'_>,
+        visited: Option<&VisitedHosts>,
+        calls: &[PastCall],
+        (source, clearance): (&Source, Option<Clearance>),
+    ) {
+        let Some(link) = self
+            .link
+            .as_mut()
+            .filter(|link| link.is_first_read_in(text, visited))
+        else {
+            return;
+        };
+        let value = self
+            .pieces
+            .get_or_init(|| ValuePieces::of(&self.reference.value));
+        if !self.handover.any(calls, |call| call.could_give(value)) {
+            link.note_read(source, clearance);
+        }
     }
 
     /// Makes `source` the value's origin, if it would be a better one and `is_found` accepts it.

@@ -88,7 +88,7 @@ pub struct Facts {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub placeholder: bool,
     /// Whether the verdict is given by the strict reading of format 4: the classes of a pattern are
-    /// ASCII, and a respelled argument denies. Every new verdict is, but this is recorded only where
+    /// ASCII, a schema's patterns are metered, and a respelled argument denies. Every new verdict is, but this is recorded only where
     /// it could matter, so that other verdicts keep their older format.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub strict: bool,

@@ -40,9 +40,7 @@ pub use providers::upstream::{Refusal, Upstream, UpstreamConfig, add_beta, retur
 pub use request::admission::{
     Admission, AdmissionRequest, is_small, premature, refuse_if_halted, refuse_unless_granted,
 };
-pub use request::context::{
-    Events, RequestContext, Reviewed, ambiguous_labels, lock, offload_if_long,
-};
+pub use request::context::{Events, RequestContext, Reviewed, ambiguous_labels, lock};
 pub use request::conversation::{MAX_MESSAGES, OriginalState, check_length, new_conversation};
 pub use request::recorder::ModelCallRecorder;
 pub use runtime::Runtime;

@@ -4,16 +4,17 @@ use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Notify;
 use wardkey_gate::{Caller, Gate};
 use wardkey_ledger::Workspace;
 use wardkey_policy::Permission;
 use wardkey_policy::budget::Spend;
 use wardkey_protocols::Usage;
+use wardkey_shares::{Pool, Share};
 
 use crate::{Failure, OfferedTools, Prices, Result, ServedToolLookup, Setup};
 
-/// How many bytes all requests in progress may have together.
+/// How many bytes one key's requests in progress may have together.
 const ROOM_BYTES: usize = 1 << 30;
 
 /// The least that one request takes of `ROOM_BYTES`, which also limits the number of requests.
@@ -31,7 +32,7 @@ pub struct Runtime {
     pub(crate) has_mail: Notify,
     pub(crate) serves: OnceLock<ServedToolLookup>,
     setup: RwLock<Arc<Setup>>,
-    room: Arc<Semaphore>,
+    room: Pool,
 }
 
 impl Runtime {
@@ -39,7 +40,7 @@ impl Runtime {
     /// for as long as it serves.
     pub fn new(gate: Arc<Gate>, public_url: String) -> Self {
         let setup = RwLock::default();
-        let room = Arc::new(Semaphore::new(ROOM_BYTES));
+        let room = Pool::new(ROOM_BYTES);
         Self {
             gate,
             public_url,
@@ -89,12 +90,8 @@ impl Runtime {
     }
 
     /// Checks that `caller` may use the gateways, and takes room for a request of `bytes`. Returns
-    /// the setup to serve it by, and a permit that frees the room when it is dropped.
-    pub fn enter(
-        &self,
-        caller: &Caller,
-        bytes: usize,
-    ) -> Result<(Arc<Setup>, OwnedSemaphorePermit)> {
+    /// the setup to serve it by, and a share that frees the room when it is dropped.
+    pub fn enter(&self, caller: &Caller, bytes: usize) -> Result<(Arc<Setup>, Share)> {
         caller.require(Permission::Act)?;
         let setup = self.setup();
         let workspace = caller.workspace();
@@ -104,9 +101,10 @@ impl Runtime {
             );
             return Err(Failure::new(StatusCode::FORBIDDEN, "forbidden", message));
         }
-        let place = Arc::clone(&self.room)
-            .try_acquire_many_owned(bytes.clamp(SHARE_BYTES, ROOM_BYTES) as u32)
-            .map_err(|_| {
+        let place = self
+            .room
+            .take(caller.holder(), bytes.clamp(SHARE_BYTES, ROOM_BYTES))
+            .ok_or_else(|| {
                 Failure::new(
                     StatusCode::SERVICE_UNAVAILABLE,
                     "overloaded",

@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use wardkey_gate::{Caller, Turn};
 use wardkey_policy::{Call, Policy};
 use wardkey_processors::{Abort, Conversation, Event, Interruption, Phase, Role, ToolUse, Vault};
+use wardkey_shares::share_processors;
 
-use crate::{AdmissionRequest, RequestContext, Result, Runtime, check_length, offload_if_long};
+use crate::{AdmissionRequest, RequestContext, Result, Runtime, check_length};
 
 /// The texts that a host is about to store.
 #[derive(Deserialize)]
@@ -64,7 +65,8 @@ impl Runtime {
         for text in texts {
             conversation.push(Role::User, text, None);
         }
-        let outcome = offload_if_long(
+        let outcome = share_processors(
+            context.caller.holder(),
             bytes,
             context.runner(0).run(Phase::Input, &mut conversation),
         )
@@ -134,7 +136,8 @@ impl Runtime {
             conversation.push(Role::Tool, text, Some(tool.clone()));
         }
         conversation.mark_new(|message| message.role == Role::Tool);
-        let outcome = offload_if_long(
+        let outcome = share_processors(
+            context.caller.holder(),
             bytes,
             context.runner(0).run(Phase::ToolResult, &mut conversation),
         )

@@ -20,6 +20,7 @@ use wardkey_http::intake::Intake;
 use wardkey_ledger::{
     Clock, OpenError, create_private_file, lock_folder, random, replace_private_file,
 };
+use wardkey_shares::Holder;
 
 use crate::Submission;
 
@@ -187,7 +188,7 @@ async fn add_checkpoint(
 ) -> Result<String, Refusal> {
     let received = witness
         .intake
-        .receive(&mut request.into_body(), MAX_BODY_BYTES)
+        .receive(&Holder::default(), &mut request.into_body(), MAX_BODY_BYTES)
         .await;
     let (body, _room) =
         received.map_err(|why| Refusal::Other(StatusCode::BAD_REQUEST, why.to_string()))?;

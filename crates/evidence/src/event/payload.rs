@@ -1,6 +1,6 @@
 //! The part of an event that can be withheld or erased.
 
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::json::{self, JsonError};
@@ -34,10 +34,11 @@ impl Payload {
         json::decode(&self.0).map(|salted: Salted<T>| salted.content)
     }
 
-    /// Whether the payload's content equals `content`.
-    pub fn holds(&self, content: &impl Serialize) -> Result<bool, JsonError> {
-        let Salted::<IgnoredAny> { salt, .. } = json::decode(&self.0)?;
-        Ok(Self::new(content, salt)?.0 == self.0)
+    /// Whether two payloads from [`Self::new`] differ only in their salts.
+    pub fn has_content_of(&self, other: &Self) -> bool {
+        let [own, other] = [self, other].map(|Self(text)| text.rsplit_once(r#","salt":"#));
+        own.zip(other)
+            .is_some_and(|((own, _), (other, _))| own == other)
     }
 
     /// The hash that the event signs.

@@ -86,6 +86,7 @@ impl Summary {
         }
         let sentences = match (action.state(), action.effect()) {
             (State::Denied, _) => {
+                let reason = reason.trim_end_matches('.');
                 format!("the call was denied, and was not made: {reason}. Try another way, or tell the user.")
             }
             (State::Pending, _) if action.awaits_end_user() => format!(

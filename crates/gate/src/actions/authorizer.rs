@@ -6,10 +6,10 @@ use wardkey_ledger::{Tagger, Transaction, View};
 use wardkey_policy::action::State;
 use wardkey_policy::document::Access;
 use wardkey_policy::record::{Judgement, Reasoning, Step};
-use wardkey_policy::{Call, CallDigest, Facts, Policy, Repeat, Ruling, Share, Source, Totals};
+use wardkey_policy::{CallDigest, Facts, Policy, Repeat, Ruling, Share, Source, Totals};
 
 use super::record::ActionRecord;
-use crate::actions::provenance::ProvenanceCache;
+use crate::actions::groundwork::{Groundwork, PreparedCall};
 use crate::actions::record::NewVerdict;
 use crate::actions::{approvals, held, once, totals};
 use crate::controls::halts;
@@ -38,7 +38,7 @@ pub(crate) struct Authorizer<'a> {
     pub(crate) tagger: &'a Tagger,
     pub(crate) policy: &'a ActivePolicy,
     pub(crate) run_by: RunBy,
-    pub(crate) provenance_cache: &'a ProvenanceCache,
+    pub(crate) groundwork: &'a Groundwork,
     /// What the earlier calls of the same reply will add to the totals once they are claimed.
     pub(crate) promised: &'a [Share],
 }
@@ -58,14 +58,15 @@ impl Authorizer<'_> {
     pub(crate) fn judge(
         self,
         view: &View<'_>,
-        call: &Call,
+        prepared: &PreparedCall,
         digest: CallDigest,
         repeat: Option<Repeat>,
         earlier: Option<&Judgement>,
     ) -> Result<(NewVerdict, ClaimCharges)> {
         let agent = self.caller.name();
         let ActivePolicy { id, policy, seq } = self.policy;
-        let evaluation = policy.evaluation_of(agent, call);
+        let call = &prepared.call;
+        let evaluation = prepared.evaluation(policy, agent);
         let turn = Turn::of(call)?.tags(self.tagger, self.caller);
         let once = once::tag(self.tagger, call, &evaluation);
         let (labels, origins) = match earlier {
@@ -78,7 +79,8 @@ impl Authorizer<'_> {
                     .map_or(&session.labels, |earlier| &earlier.facts.labels)
                     .clone();
                 let trace = |tracer| {
-                    self.provenance_cache
+                    self.groundwork
+                        .provenance
                         .origins(view, (*id, digest), tracer, &session)
                 };
                 let origins = evaluation
@@ -111,10 +113,7 @@ impl Authorizer<'_> {
             origins,
             repeat,
             strict: evaluation.needs_strict(),
-            // A write to memory may hold placeholders, since it keeps what the model read.
-            placeholder: policy.writes(&call.tool)
-                && !call.is_memory_write()
-                && call.placeholder().is_some(),
+            placeholder: evaluation.has_placeholder(),
         };
         let total = |share: &Share| {
             let promised = self
@@ -186,14 +185,12 @@ impl Authorizer<'_> {
             State::Allowed => {}
             _ => return Ok(false),
         }
-        let proposal = record
-            .proposal(tx)?
-            .ok_or_else(|| GateError::damaged("an allowed action has no call"))?;
+        let call = self.groundwork.call_of(tx, record)?;
         let digest = action.subject().digest;
         let earlier = action.judgement();
         let (new_verdict, charges) = self.judge(
             tx,
-            &proposal.call,
+            &call,
             digest,
             earlier.facts.repeat.clone(),
             Some(earlier),

@@ -1,16 +1,18 @@
 //! The part of a submission that runs under the workspace's lock.
 
+use std::sync::Arc;
+
 use wardkey_evidence::Hash;
 use wardkey_ledger::{Tagger, Transaction};
 use wardkey_policy::action::State;
 use wardkey_policy::{Call, Policy, Share};
 
 use super::record::ActionRecord;
-use super::summary::Detail;
+use super::summary::UnreadSummary;
 use crate::actions::authorizer::{Authorizer, ClaimCharges, RunBy};
+use crate::actions::groundwork::{Groundwork, PreparedCall};
 use crate::actions::handover::Handovers;
 use crate::actions::joining;
-use crate::actions::provenance::ProvenanceCache;
 use crate::actions::request::Request;
 use crate::{ActivePolicy, Answer, Caller, Outcome, Result, Runner, Summary};
 
@@ -28,6 +30,11 @@ pub(crate) enum Claimant {
 }
 
 impl Claimant {
+    /// Whether an allowed action is claimed now, and not only judged or handed over.
+    fn claims(self) -> bool {
+        matches!(self, Self::Host(Some(_)) | Self::Client | Self::Server)
+    }
+
     fn run_by(self) -> RunBy {
         match self {
             Self::Host(_) => RunBy::Host,
@@ -105,7 +112,7 @@ impl Entered {
 
 /// A call's action as a write left it.
 struct CallState {
-    summary: Summary,
+    unread: UnreadSummary,
     claimant: Claimant,
     /// Whether the call was claimed, or handed over for the server to claim when the client passes
     /// it on.
@@ -116,7 +123,7 @@ impl CallState {
     /// Whether the action is worth waiting for: it is held, or it is running. A model's client
     /// reports a released call only with its next request, so nobody waits for such a call.
     fn is_awaited(&self) -> bool {
-        let action = &self.summary.action;
+        let action = &self.unread.summary.action;
         action.state() == State::Pending
             || action.state() == State::Claimed && !action.is_released_without_result()
     }
@@ -127,6 +134,8 @@ pub(crate) struct Round {
     calls: Vec<Slot<CallState>>,
     /// Whether nothing was granted, and there is something to wait for.
     pub(crate) is_deferred: bool,
+    /// Whether nothing was granted because an earlier action's call must first be read and prepared.
+    pub(crate) is_unprepared: bool,
 }
 
 impl Round {
@@ -135,7 +144,7 @@ impl Round {
         self.calls
             .iter()
             .enumerate()
-            .filter_map(|(at, slot)| Some((at, &slot.as_ref().ok()?.summary)))
+            .filter_map(|(at, slot)| Some((at, &slot.as_ref().ok()?.unread.summary)))
     }
 
     /// The actions that are worth waiting for.
@@ -144,14 +153,14 @@ impl Round {
             .iter()
             .flatten()
             .filter(|call| call.is_awaited())
-            .map(|call| &call.summary)
+            .map(|call| &call.unread.summary)
     }
 
     /// Reads the actions again, after a wait.
     pub(crate) fn reopen(self, tx: &mut Transaction<'_>) -> Result<Vec<Slot<Entered>>> {
         let reopen = |slot: Slot<CallState>| match slot {
             Ok(call) => Ok(Ok(Entered::new(
-                ActionRecord::load_current(tx, &call.summary.id)?,
+                ActionRecord::load_current(tx, &call.unread.summary.id)?,
                 call.claimant,
             ))),
             Err(outcome) => Ok(Err(outcome)),
@@ -161,22 +170,22 @@ impl Round {
 
     /// Gives each of the submission's `calls` its outcome. This makes the permits, so it must come
     /// after the commit.
-    pub(crate) fn into_outcomes(self, calls: Vec<Call>) -> Vec<Outcome> {
-        let outcome = |(slot, call)| match slot {
+    pub(crate) fn into_outcomes(self, calls: &[Option<Arc<PreparedCall>>]) -> Result<Vec<Outcome>> {
+        let outcome = |(slot, call): (_, &Option<Arc<PreparedCall>>)| match slot {
             Ok(CallState {
                 claimant: Claimant::ServerThroughClient,
                 is_granted: true,
                 ..
-            }) => Outcome::PassedOn,
+            }) => Ok(Outcome::PassedOn),
             Ok(CallState {
-                summary,
-                is_granted,
-                ..
-            }) => Outcome::Judged(Box::new(Answer::committed(
-                summary,
-                is_granted.then_some(call),
-            ))),
-            Err(outcome) => outcome,
+                unread, is_granted, ..
+            }) => {
+                let granted = call.as_ref().filter(|_| is_granted);
+                let answer =
+                    Answer::committed(unread.read()?, granted.map(|granted| granted.call.clone()));
+                Ok(Outcome::Judged(Box::new(answer)))
+            }
+            Err(outcome) => Ok(outcome),
         };
         self.calls.into_iter().zip(calls).map(outcome).collect()
     }
@@ -187,7 +196,7 @@ pub(crate) struct SubmissionJudge<'a> {
     pub(crate) caller: &'a Caller,
     pub(crate) tagger: &'a Tagger,
     pub(crate) policy: &'a ActivePolicy,
-    pub(crate) provenance_cache: &'a ProvenanceCache,
+    pub(crate) groundwork: &'a Groundwork,
 }
 
 impl SubmissionJudge<'_> {
@@ -244,15 +253,23 @@ impl SubmissionJudge<'_> {
     }
 
     /// Claims the calls that are allowed, in order. If `may_wait`, it claims none while one is
-    /// held.
+    /// held. If `may_prepare`, it claims none while the groundwork lacks one.
     pub(crate) fn claim(
         &self,
         tx: &mut Transaction<'_>,
         entered: Vec<Slot<Entered>>,
         may_wait: bool,
+        may_prepare: bool,
     ) -> Result<Round> {
         let is_held = |call: &Entered| call.record.action().state() == State::Pending;
         let must_wait = may_wait && entered.iter().flatten().any(is_held);
+        let lacks_its_call = |call: &Entered| {
+            call.claimant.claims()
+                && call.record.action().state() == State::Allowed
+                && !self.groundwork.has_call(call.record.id())
+        };
+        let is_unprepared =
+            may_prepare && !must_wait && entered.iter().flatten().any(lacks_its_call);
         let is_alone = entered.len() == 1;
         let mut calls: Vec<Slot<CallState>> = Vec::new();
         for slot in entered {
@@ -273,20 +290,25 @@ impl SubmissionJudge<'_> {
             let is_duplicate = calls
                 .iter()
                 .flatten()
-                .any(|earlier| earlier.summary.id == *call.record.id());
-            let is_granted = !must_wait && !is_duplicate && self.grant(tx, &mut call)?;
-            let summary = Summary::new(tx, call.record, Detail::Result)?;
+                .any(|earlier| earlier.unread.summary.id == *call.record.id());
+            let is_granted =
+                !must_wait && !is_unprepared && !is_duplicate && self.grant(tx, &mut call)?;
             calls.push(Ok(CallState {
-                summary,
+                unread: UnreadSummary::new(tx, call.record)?,
                 claimant: call.claimant,
                 is_granted,
             }));
         }
         let states = || calls.iter().flatten();
         let is_deferred = may_wait
+            && !is_unprepared
             && !states().any(|call| call.is_granted)
             && states().any(CallState::is_awaited);
-        Ok(Round { calls, is_deferred })
+        Ok(Round {
+            calls,
+            is_deferred,
+            is_unprepared,
+        })
     }
 
     /// Claims one call for its claimant, or hands it over if the server will run it once the client
@@ -328,14 +350,14 @@ impl SubmissionJudge<'_> {
             caller,
             tagger,
             policy,
-            provenance_cache,
+            groundwork,
         } = *self;
         Authorizer {
             caller,
             tagger,
             policy,
             run_by: claimant.run_by(),
-            provenance_cache,
+            groundwork,
             promised,
         }
     }
@@ -348,7 +370,8 @@ fn is_denied_outright(
     authorizer: Authorizer<'_>,
     request: &Request,
 ) -> Result<bool> {
-    let (new_verdict, _) = authorizer.judge(tx, request.call(), request.digest(), None, None)?;
+    let (new_verdict, _) =
+        authorizer.judge(tx, request.prepared(), request.digest(), None, None)?;
     Ok(authorizer
         .policy
         .policy

@@ -15,6 +15,7 @@ pub(crate) mod answer;
 pub(crate) mod approvals;
 pub(crate) mod authorizer;
 pub(crate) mod batch;
+pub(crate) mod groundwork;
 pub(crate) mod handover;
 pub(crate) mod held;
 pub(crate) mod joining;

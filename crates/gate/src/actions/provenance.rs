@@ -8,11 +8,10 @@ use wardkey_ledger::View;
 use wardkey_policy::document::Access;
 use wardkey_policy::provenance::{Basis, Clearance, Origin};
 use wardkey_policy::record::{Channel, Input, Notice, Output, PolicyId, Proposal, Record, Status};
-use wardkey_policy::{CallDigest, Label, Policy, Reading, Source, Tracer};
+use wardkey_policy::{CallDigest, Evaluation, Label, Labels, Policy, Reading, Source, Tracer};
 
 use super::record::ActionRecord;
 use crate::actions::remembered;
-use crate::actions::request::Request;
 use crate::sessions::session::{Session, in_history};
 use crate::{ActivePolicy, GateError, Result, record_keys};
 
@@ -29,41 +28,42 @@ pub(crate) struct ProvenanceCache {
     traced: HashMap<(Hash, CallDigest), Vec<Origin>>,
 }
 
-impl ProvenanceCache {
-    /// Whether [`Self::follow`] might have to search for the values of `request`.
-    pub(crate) fn is_needed(view: &View<'_>, policy: &Policy, request: &Request) -> Result<bool> {
-        Ok(policy.writes(&request.call().tool)
-            && !Session::load(view, request.session())?.labels.is_empty())
-    }
+/// A call whose values may have to be traced.
+pub(crate) struct Traceable<'a> {
+    pub(crate) evaluation: Evaluation<'a>,
+    pub(crate) digest: CallDigest,
+    pub(crate) session: Hash,
+    pub(crate) labels: Labels,
+}
 
-    /// Finds where the values of each write in `requests` came from. A search grows with its
-    /// session, so it is made on a snapshot, before the workspace's lock is taken. What the
-    /// snapshot lacks came after the model had chosen these calls.
-    pub(crate) fn follow<'a>(
+impl ProvenanceCache {
+    /// Finds where the values of `calls` came from. Calls of one session share one search.
+    pub(crate) fn follow(
         view: &View<'_>,
         ActivePolicy { id, policy, .. }: &ActivePolicy,
         agent: &str,
         readings: Vec<Reading>,
-        requests: impl IntoIterator<Item = &'a Request>,
+        calls: &[Traceable<'_>],
     ) -> Result<Self> {
-        let mut provenance_cache = Self {
-            transcript: within_lookback(readings, policy, agent),
-            ..Self::default()
-        };
-        for request in requests
-            .into_iter()
-            .filter(|request| policy.writes(&request.call().tool))
-        {
-            let session = Session::load(view, request.session())?;
-            let evaluation = policy.evaluation_of(agent, request.call());
-            if let Some(tracer) = evaluation.tracer(&session.labels) {
-                provenance_cache.traced.insert(
-                    (id.digest, request.digest()),
-                    trace(view, *id, tracer, &session, &provenance_cache.transcript)?,
-                );
+        let transcript = within_lookback(readings, policy, agent);
+        let mut traced = HashMap::new();
+        for alike in calls.chunk_by(|a, b| a.session == b.session && a.labels == b.labels) {
+            let mut counts = Vec::new();
+            let tracers = alike.iter().filter_map(|call| {
+                let tracer = call.evaluation.tracer(&call.labels)?;
+                counts.push((call.digest, tracer.origin_count()));
+                Some(tracer)
+            });
+            let Some((tracer, first)) = tracers.reduce(Tracer::join).zip(alike.first()) else {
+                continue;
+            };
+            let session = Session::load(view, &first.session)?;
+            let mut origins = trace(view, *id, tracer, &session, &transcript)?.into_iter();
+            for (digest, count) in counts {
+                traced.insert((id.digest, digest), origins.by_ref().take(count).collect());
             }
         }
-        Ok(provenance_cache)
+        Ok(Self { transcript, traced })
     }
 
     /// The origins of one call's values. This searches only if the policy, the labels or a

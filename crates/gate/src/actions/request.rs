@@ -1,5 +1,7 @@
 //! Checks and hashes a proposed call, and then joins or opens its action.
 
+use std::sync::Arc;
+
 use wardkey_evidence::event::Actor;
 use wardkey_evidence::json::Object;
 use wardkey_evidence::{Hash, Json};
@@ -10,6 +12,7 @@ use wardkey_policy::{Call, CallDigest, Cause, Decision, Policy, Source};
 
 use super::record::ActionRecord;
 use crate::actions::authorizer::{Authorizer, ClaimCharges, RunBy};
+use crate::actions::groundwork::PreparedCall;
 use crate::actions::joining::{DedupKeys, EarlierWrites, Precedent};
 use crate::actions::record::Origin;
 use crate::actions::{approvals, held, once};
@@ -21,7 +24,7 @@ use crate::{Caller, GateError, Result, Turn, limits, record_keys};
 /// A call that is checked and hashed. That work grows with the arguments, so it is done before the
 /// workspace's lock is taken.
 pub(crate) struct Request {
-    call: Call,
+    prepared: Arc<PreparedCall>,
     subject: Subject,
     turn: TurnTags,
     private: Private,
@@ -63,7 +66,7 @@ impl Request {
         let proposal = Proposal { call, digest_salt };
         Ok(Self {
             private: Private::erasable(&proposal)?,
-            call: proposal.call,
+            prepared: PreparedCall::new(proposal.call),
             subject,
             turn,
             dedup_keys,
@@ -72,7 +75,11 @@ impl Request {
     }
 
     pub(crate) fn call(&self) -> &Call {
-        &self.call
+        &self.prepared.call
+    }
+
+    pub(crate) fn prepared(&self) -> &Arc<PreparedCall> {
+        &self.prepared
     }
 
     pub(crate) fn digest(&self) -> CallDigest {
@@ -92,7 +99,11 @@ impl Request {
         policy: Option<&Policy>,
     ) -> Vec<String> {
         let once = policy.and_then(|policy| {
-            once::tag(tagger, &self.call, &policy.evaluation_of(agent, &self.call))
+            once::tag(
+                tagger,
+                self.call(),
+                &self.prepared.evaluation(policy, agent),
+            )
         });
         let optional = [
             once.as_ref().map(record_keys::once),
@@ -137,27 +148,31 @@ impl Request {
             &[],
         )?;
         let mut superseded = None;
-        let (retried, repeat) = match self
-            .dedup_keys
-            .find_precedent(tx, authorizer, &self.call, earlier)?
-        {
-            Some(Precedent::Same(mut record)) if self.now_passes(tx, authorizer, &record)? => {
-                let reason = "the same call was proposed again, and now needs no review".to_owned();
-                approvals::cancel(tx, &mut record, Actor::server(), reason)?;
-                superseded = Some(record);
-                (None, None)
-            }
-            Some(Precedent::Named(record) | Precedent::Same(record)) => {
-                self.join(tx, authorizer, &record)?;
-                return Ok((record, None));
-            }
-            Some(Precedent::Repeated(prior, repeat)) => {
-                (repeat.is_retry.then_some(prior), Some(repeat))
-            }
-            None => (None, None),
-        };
+        let (retried, repeat) =
+            match self
+                .dedup_keys
+                .find_precedent(tx, authorizer, self.call(), earlier)?
+            {
+                Some(Precedent::Same(mut record))
+                    if self.now_passes(tx, authorizer, &record)? =>
+                {
+                    let reason =
+                        "the same call was proposed again, and now needs no review".to_owned();
+                    approvals::cancel(tx, &mut record, Actor::server(), reason)?;
+                    superseded = Some(record);
+                    (None, None)
+                }
+                Some(Precedent::Named(record) | Precedent::Same(record)) => {
+                    self.join(tx, authorizer, &record)?;
+                    return Ok((record, None));
+                }
+                Some(Precedent::Repeated(prior, repeat)) => {
+                    (repeat.is_retry.then_some(prior), Some(repeat))
+                }
+                None => (None, None),
+            };
         let (new_verdict, charges) =
-            authorizer.judge(tx, &self.call, self.subject.digest, repeat, None)?;
+            authorizer.judge(tx, &self.prepared, self.subject.digest, repeat, None)?;
         let origin = Origin::find(tx, self.call_tag)?;
         let mut record = ActionRecord::open(
             tx,
@@ -168,6 +183,7 @@ impl Request {
             origin,
             self.dedup_keys.run_tag,
         )?;
+        authorizer.groundwork.note_call(record.id(), &self.prepared);
         self.dedup_keys
             .point_at_new(tx, &record, authorizer.run_by)?;
         if let Some(mut held) = superseded {
@@ -203,7 +219,7 @@ impl Request {
         if !is_held_by_label_alone {
             return Ok(false);
         }
-        let (now, _) = authorizer.judge(view, &self.call, self.subject.digest, None, None)?;
+        let (now, _) = authorizer.judge(view, &self.prepared, self.subject.digest, None, None)?;
         Ok(now.judgement.verdict.decision == Decision::Allow)
     }
 
@@ -221,10 +237,13 @@ impl Request {
             // since.
             let source = Source::Action {
                 id: record.id().to_string(),
-                tool: self.call.tool.clone(),
+                tool: self.prepared.call.tool.clone(),
             };
             let text = (
-                authorizer.policy.policy.result_labels(&self.call.tool),
+                authorizer
+                    .policy
+                    .policy
+                    .result_labels(&self.prepared.call.tool),
                 source,
             );
             session::expose(

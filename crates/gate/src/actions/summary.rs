@@ -1,7 +1,7 @@
 //! An action as callers see it, with as many of its private parts decrypted as they need.
 
 use wardkey_evidence::Json;
-use wardkey_evidence::event::{Actor, Voucher};
+use wardkey_evidence::event::{Actor, Payload, Voucher};
 use wardkey_ledger::View;
 use wardkey_policy::Call;
 use wardkey_policy::action::{Action, Effect, EvidenceKind, State};
@@ -150,6 +150,31 @@ impl Summary {
             successor,
             is_awaited,
             is_interchangeable,
+        })
+    }
+}
+
+/// A summary that is made in a write. Its result may be large, so it is parsed only afterward.
+pub(crate) struct UnreadSummary {
+    /// The summary, without its `output`.
+    pub(crate) summary: Summary,
+    output: Option<Payload>,
+}
+
+impl UnreadSummary {
+    pub(crate) fn new(view: &View<'_>, record: ActionRecord) -> Result<Self> {
+        let result = record.events().result.map(|seq| view.entry(seq));
+        Ok(Self {
+            output: result.transpose()?.and_then(|entry| entry.payload),
+            summary: Summary::new(view, record, Detail::Listing)?,
+        })
+    }
+
+    /// The summary with [`Detail::Result`].
+    pub(crate) fn read(self) -> Result<Summary> {
+        Ok(Summary {
+            output: self.output.map(|output| output.content()).transpose()?,
+            ..self.summary
         })
     }
 }

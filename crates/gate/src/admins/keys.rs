@@ -70,7 +70,7 @@ impl AdminOperations<'_> {
                 Ok(key)
             });
         let key = write.await?;
-        self.gate.callers.lock().remove(&key.hash);
+        self.gate.forget_revoked(&key);
         Ok(key)
     }
 

@@ -2,7 +2,7 @@
 
 use wardkey_evidence::Hash;
 use wardkey_evidence::event::Actor;
-use wardkey_ledger::Private;
+use wardkey_ledger::{Priority, Private};
 use wardkey_policy::record::{Observation, Output, Status, Step};
 use wardkey_policy::{Call, Permission};
 
@@ -39,6 +39,7 @@ impl AgentOperations<'_> {
         permit: Permit,
         conclusion: Conclusion,
     ) -> Result<()> {
+        let requester = caller.requester(Priority::Reserved);
         let key = record_keys::action(permit.action());
         let (status, harmless, output, receipt) = match conclusion {
             Conclusion::Ended {
@@ -51,9 +52,7 @@ impl AgentOperations<'_> {
                 return self
                     .gate
                     .ledger
-                    .write(caller.workspace(), move |tx| {
-                        record_dispatch_lost(tx, &key, reason)
-                    })
+                    .write(requester, move |tx| record_dispatch_lost(tx, &key, reason))
                     .await;
             }
         };
@@ -71,7 +70,7 @@ impl AgentOperations<'_> {
         };
         let output = Private::erasable(&output)?;
         let receipt = receipt.as_ref().map(Private::erasable).transpose()?;
-        let write = self.gate.ledger.write(caller.workspace(), move |tx| {
+        let write = self.gate.ledger.write(requester, move |tx| {
             let mut record = ActionRecord::load(tx, &key)?;
             record.apply_deadline(tx)?;
             let claim = record.action().claim().ok_or(GateError::ClaimMismatch)?;

@@ -181,9 +181,9 @@ impl AgentOperations<'_> {
         // The read would have to compile a policy that is not cached, which is too slow to do
         // inline.
         if is_small && self.gate.policies.last(caller.workspace()).is_some() {
-            self.gate.ledger.read_inline(caller.workspace(), job).await
+            self.gate.ledger.read_inline(caller, job).await
         } else {
-            self.gate.ledger.read(caller.workspace(), job).await
+            self.gate.ledger.read(caller, job).await
         }
     }
 

@@ -7,8 +7,8 @@ use wardkey_policy::record::{Output, Status, Step};
 use wardkey_policy::{Call, Permission};
 
 use crate::actions::authorizer::{Authorizer, RunBy};
+use crate::actions::groundwork::Groundwork;
 use crate::actions::handover::Handovers;
-use crate::actions::provenance::ProvenanceCache;
 use crate::actions::record::ActionRecord;
 use crate::actions::request::Request;
 use crate::sessions::session;
@@ -56,12 +56,19 @@ impl AgentOperations<'_> {
     ) -> Result<()> {
         let tagger = self.gate.tagger(caller);
         let policies = self.gate.policies.clone();
-        let prepare =
-            |(call, reported)| Some((Request::new(&tagger, caller, call, None).ok()?, reported));
-        let results = Vec::from_iter(results.into_iter().filter_map(prepare));
+        let mut prepared = Vec::new();
+        for (call, mut reported) in results {
+            let private = match &mut reported {
+                Reported::Ran { output, .. } => Some(Private::erasable(&std::mem::take(output))?),
+                Reported::PassedOn { .. } => None,
+            };
+            if let Ok(request) = Request::new(&tagger, caller, call, None) {
+                prepared.push((request, reported, private));
+            }
+        }
         self.gate
             .write(caller, Permission::Act, move |tx, caller| {
-                for (request, reported) in results {
+                for (request, reported, private) in prepared {
                     let Some(mut record) = request.find_by_id(tx)? else {
                         continue;
                     };
@@ -69,9 +76,7 @@ impl AgentOperations<'_> {
                     match (reported, action.claim()) {
                         (
                             Reported::Ran {
-                                status,
-                                harmless,
-                                output,
+                                status, harmless, ..
                             },
                             Some(claim),
                         ) if action.is_released_without_result() => {
@@ -80,12 +85,7 @@ impl AgentOperations<'_> {
                                 status,
                                 harmless,
                             };
-                            record.record(
-                                tx,
-                                step,
-                                caller.actor(),
-                                Some(Private::erasable(&output)?),
-                            )?;
+                            record.record(tx, step, caller.actor(), private)?;
                         }
                         (Reported::Ran { .. }, _) if action.state() == State::Returned => break,
                         // The call never came to the server, so the client may have run a tool of
@@ -99,13 +99,13 @@ impl AgentOperations<'_> {
                                 continue;
                             }
                             let policy = &policies.active(tx)?;
-                            let provenance_cache = &ProvenanceCache::default();
+                            let groundwork = &Groundwork::default();
                             let authorizer = Authorizer {
                                 caller,
                                 tagger: &tagger,
                                 policy,
                                 run_by: RunBy::Client,
-                                provenance_cache,
+                                groundwork,
                                 promised: &[],
                             };
                             authorizer.claim_afresh(tx, &mut record, wardkey_ledger::random()?)?;

@@ -1,7 +1,6 @@
 //! Records what follows a host's claim: the tool's result, and the receipts and outcomes that
 //! observers report.
 
-use serde::Serialize;
 use wardkey_evidence::Json;
 use wardkey_ledger::{Private, View};
 use wardkey_policy::Permission;
@@ -56,7 +55,7 @@ impl AgentOperations<'_> {
                 if record.action().is_dispatched() {
                     return Err(GateError::ClaimMismatch);
                 }
-                if !is_recorded(tx, record.events().result, &step, &output)? {
+                if !is_recorded(tx, record.events().result, &step, &private)? {
                     record.record(tx, step, caller.actor(), Some(private))?;
                 }
                 Ok(())
@@ -118,6 +117,7 @@ impl AgentOperations<'_> {
             .map(Json::canonical)
             .unwrap_or_default();
         limits::length("details", &details, 0, MAX_DETAILS_BYTES)?;
+        let private = Private::erasable(&observation)?;
         self.gate
             .update(
                 caller,
@@ -134,7 +134,7 @@ impl AgentOperations<'_> {
                         _ => false,
                     };
                     if !changes_outcome
-                        && is_recorded(tx, earlier.iter().copied(), &step, &observation)?
+                        && is_recorded(tx, earlier.iter().copied(), &step, &private)?
                     {
                         return Ok(());
                     }
@@ -143,12 +143,7 @@ impl AgentOperations<'_> {
                             "an action holds at most {MAX_OBSERVATIONS} receipts and outcomes"
                         )));
                     }
-                    record.record(
-                        tx,
-                        step,
-                        caller.actor(),
-                        Some(Private::erasable(&observation)?),
-                    )?;
+                    record.record(tx, step, caller.actor(), Some(private))?;
                     Ok(())
                 },
             )
@@ -162,14 +157,14 @@ fn is_recorded(
     view: &View<'_>,
     seqs: impl IntoIterator<Item = u64>,
     step: &Step,
-    content: &impl Serialize,
+    content: &Private,
 ) -> Result<bool> {
     for seq in seqs {
         if step_at(view, seq)?.0 == *step {
             let Some(earlier) = view.entry(seq)?.payload else {
                 return Ok(true);
             };
-            if earlier.holds(content)? {
+            if earlier.has_content_of(content.payload()) {
                 return Ok(true);
             }
         }

@@ -7,15 +7,16 @@
 
 use std::future::pending;
 use std::ops::ControlFlow;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 use wardkey_evidence::json::Object;
 use wardkey_policy::action::State;
-use wardkey_policy::{Call, Permission, Reading};
+use wardkey_policy::{Call, Labels, Permission, Reading};
 
 use crate::actions::batch::{CheckedCall, Claimant, Entered, Round, SubmissionJudge};
-use crate::actions::provenance::ProvenanceCache;
+use crate::actions::groundwork::{Groundwork, PreparedCall};
 use crate::actions::record::ActionRecord;
 use crate::actions::request::digest;
 use crate::{
@@ -60,15 +61,21 @@ impl AgentOperations<'_> {
         } = submission;
         let deadline = Instant::now() + wait;
         let tagger = self.gate.tagger(caller);
-        let for_permits = Vec::from_iter(calls.iter().map(|(call, _)| call.clone()));
-        let proposed = calls
-            .into_iter()
-            .map(|(call, runner)| CheckedCall::new(&tagger, caller, call, runner));
+        let proposed = Vec::from_iter(
+            calls
+                .into_iter()
+                .map(|(call, runner)| CheckedCall::new(&tagger, caller, call, runner)),
+        );
+        // These also keep a large call from being freed under the lock.
+        let for_permits = Vec::from_iter(proposed.iter().map(|call| {
+            let call = call.as_ref().ok()?;
+            Some(Arc::clone(call.request.prepared()))
+        }));
         let round = self
-            .judge_and_claim(caller, proposed.collect(), transcript, !wait.is_zero())
+            .judge_and_claim(caller, proposed, transcript, !wait.is_zero())
             .await?;
         let round = self.wait_and_claim(caller, round, deadline, waiter).await?;
-        Ok(round.into_outcomes(for_permits))
+        round.into_outcomes(&for_permits)
     }
 
     /// Submits a single call through [`Self::submit`], and gives its answer.
@@ -101,41 +108,52 @@ impl AgentOperations<'_> {
         let deadline = Instant::now() + wait;
         let tagger = self.gate.tagger(caller);
         let policies = self.gate.policies.clone();
-        let for_permit = Call {
-            arguments: arguments.clone(),
+        let read_policies = policies.clone();
+        let read_tagger = tagger.clone();
+        let read_id = id.clone();
+        let read = self
+            .gate
+            .read(caller, Permission::Act, move |view, caller| {
+                let record = ActionRecord::load_for(view, caller, &read_id)?;
+                let subject = record.action().subject();
+                let tool = tool.as_ref().unwrap_or(&subject.tool);
+                if digest(&read_tagger, tool, &arguments).0 != subject.digest {
+                    return Err(GateError::CallMismatch);
+                }
+                let policy = read_policies.active(view)?;
+                let groundwork = Groundwork::for_claims(view, &policy, caller.name(), &[record])?;
+                Ok((Arc::new(groundwork), arguments))
+            });
+        let (groundwork, arguments) = read.await?;
+        let for_permit = PreparedCall::new(Call {
+            arguments,
             ..Call::default()
-        };
+        });
+        let for_write = Arc::clone(&groundwork);
         let write = self.gate.queue(
             caller,
             Permission::Act,
             self.gate.prefetch_for(&id),
             move |tx, caller| {
-                let mut record = ActionRecord::load_for(tx, caller, &id)?;
-                let subject = record.action().subject();
-                let tool = tool.as_ref().unwrap_or(&subject.tool);
-                let (call_digest, _) = digest(&tagger, tool, &arguments);
-                if call_digest != subject.digest {
-                    return Err(GateError::CallMismatch);
-                }
-                record.apply_deadline(tx)?;
+                let record = ActionRecord::load_current(tx, &id)?;
                 let entered = Entered::new(record, Claimant::Host(Some(token.hash(&tagger))));
                 let batch = SubmissionJudge {
                     caller,
                     tagger: &tagger,
                     policy: &policies.active(tx)?,
-                    provenance_cache: &ProvenanceCache::default(),
+                    groundwork: &for_write,
                 };
-                batch.claim(tx, vec![Ok(entered)], !wait.is_zero())
+                batch.claim(tx, vec![Ok(entered)], !wait.is_zero(), false)
             },
         );
         let round = write?.committed().await?;
         let round = self.wait_and_claim(caller, round, deadline, &()).await?;
-        only_answer(round.into_outcomes(vec![for_permit]))
+        only_answer(round.into_outcomes(&[Some(for_permit)])?)
     }
 
-    /// Finds or opens each call's action and claims those that may run, in one write. Most calls
-    /// need no search for where their values came from. If one does, the write changes nothing and
-    /// hands the calls back, the search runs in a read, and the write is tried a second time.
+    /// Finds or opens each call's action and claims those that may run, in one write. Most calls are
+    /// in a session with no labels, and are prepared without a read. If one is not, the write changes
+    /// nothing and hands the calls back, a read prepares them, and the write is tried a second time.
     async fn judge_and_claim(
         self,
         caller: &Caller,
@@ -143,10 +161,18 @@ impl AgentOperations<'_> {
         transcript: Vec<Reading>,
         may_wait: bool,
     ) -> Result<Round> {
-        let mut provenance_cache = None;
-        if !transcript.is_empty() {
-            (provenance_cache, proposed) =
-                self.trace_provenance(caller, proposed, transcript).await?;
+        let mut groundwork = Arc::new(Groundwork::default());
+        match self.gate.policies.last(caller.workspace()) {
+            Some(policy) if transcript.is_empty() => {
+                for call in proposed.iter().flatten() {
+                    let evaluation = call.request.prepared().evaluation(&policy, caller.name());
+                    evaluation.work_ahead(&Labels::new());
+                }
+            }
+            _ => {
+                (groundwork, proposed) =
+                    self.prepare_proposals(caller, proposed, transcript).await?
+            }
         }
         loop {
             let tagger = self.gate.tagger(caller);
@@ -157,13 +183,19 @@ impl AgentOperations<'_> {
                     |call: &CheckedCall| call.records(&tagger, caller.name(), policy.as_deref());
                 Vec::from_iter(proposed.iter().flatten().flat_map(records))
             });
+            let for_write = Arc::clone(&groundwork);
             let write = self
                 .gate
                 .queue(caller, Permission::Act, prefetch, move |tx, caller| {
                     let policy = &policies.active(tx)?;
                     for call in proposed.iter().flatten() {
-                        if provenance_cache.is_none()
-                            && ProvenanceCache::is_needed(tx, &policy.policy, &call.request)?
+                        if !for_write.is_from_read
+                            && Groundwork::is_needed(
+                                tx,
+                                &policy.policy,
+                                caller.name(),
+                                &call.request,
+                            )?
                         {
                             return Ok(ControlFlow::Continue(proposed));
                         }
@@ -172,43 +204,74 @@ impl AgentOperations<'_> {
                         caller,
                         tagger: &tagger,
                         policy,
-                        provenance_cache: &provenance_cache.unwrap_or_default(),
+                        groundwork: &for_write,
                     };
                     let entered = batch.enter(tx, proposed)?;
-                    batch.claim(tx, entered, may_wait).map(ControlFlow::Break)
+                    batch
+                        .claim(tx, entered, may_wait, true)
+                        .map(ControlFlow::Break)
                 });
             match write?.committed().await? {
+                ControlFlow::Break(round) if round.is_unprepared => {
+                    return self.claim_again(caller, round, may_wait).await;
+                }
                 ControlFlow::Break(round) => return Ok(round),
-                ControlFlow::Continue(untraced) => {
-                    (provenance_cache, proposed) =
-                        self.trace_provenance(caller, untraced, Vec::new()).await?
+                ControlFlow::Continue(unprepared) => {
+                    (groundwork, proposed) = self
+                        .prepare_proposals(caller, unprepared, Vec::new())
+                        .await?;
                 }
             }
         }
     }
 
-    /// Searches for where the calls' values came from, outside the workspace's lock. Hands the
-    /// calls back with what it found.
-    async fn trace_provenance(
+    /// Prepares proposals in a read, and hands them back with their groundwork.
+    async fn prepare_proposals(
         self,
         caller: &Caller,
         proposed: Vec<Result<CheckedCall>>,
         transcript: Vec<Reading>,
-    ) -> Result<(Option<ProvenanceCache>, Vec<Result<CheckedCall>>)> {
+    ) -> Result<(Arc<Groundwork>, Vec<Result<CheckedCall>>)> {
         let policies = self.gate.policies.clone();
         self.gate
             .read(caller, Permission::Act, move |view, caller| {
-                let requests = proposed.iter().flatten().map(|call| &call.request);
-                let provenance_cache = ProvenanceCache::follow(
-                    view,
-                    &policies.active(view)?,
-                    caller.name(),
-                    transcript,
-                    requests,
-                )?;
-                Ok((Some(provenance_cache), proposed))
+                let requests = Vec::from_iter(proposed.iter().flatten().map(|call| &call.request));
+                let policy = policies.active(view)?;
+                let groundwork =
+                    Groundwork::for_proposals(view, &policy, caller.name(), transcript, &requests)?;
+                Ok((Arc::new(groundwork), proposed))
             })
             .await
+    }
+
+    /// Prepares the actions of a round that granted nothing in a read, and claims them in a write.
+    async fn claim_again(self, caller: &Caller, round: Round, may_wait: bool) -> Result<Round> {
+        let policies = self.gate.policies.clone();
+        let ids = Vec::from_iter(round.summaries().map(|(_, summary)| summary.id.clone()));
+        let read = self
+            .gate
+            .read(caller, Permission::Act, move |view, caller| {
+                let records = ids
+                    .iter()
+                    .map(|id| ActionRecord::load_for(view, caller, id));
+                let records = records.collect::<Result<Vec<_>>>()?;
+                Groundwork::for_claims(view, &policies.active(view)?, caller.name(), &records)
+            });
+        let groundwork = Arc::new(read.await?);
+        let for_write = Arc::clone(&groundwork);
+        let tagger = self.gate.tagger(caller);
+        let policies = self.gate.policies.clone();
+        let write = self.gate.write(caller, Permission::Act, move |tx, caller| {
+            let batch = SubmissionJudge {
+                caller,
+                tagger: &tagger,
+                policy: &policies.active(tx)?,
+                groundwork: &for_write,
+            };
+            let entered = round.reopen(tx)?;
+            batch.claim(tx, entered, may_wait, false)
+        });
+        write.await
     }
 
     /// Waits and claims in turn, until a round leaves nothing to wait for.
@@ -245,19 +308,7 @@ impl AgentOperations<'_> {
                 break;
             }
             let may_wait = Instant::now() < deadline && !self.gate.is_stopping();
-            let tagger = self.gate.tagger(caller);
-            let policies = self.gate.policies.clone();
-            let write = self.gate.write(caller, Permission::Act, move |tx, caller| {
-                let batch = SubmissionJudge {
-                    caller,
-                    tagger: &tagger,
-                    policy: &policies.active(tx)?,
-                    provenance_cache: &ProvenanceCache::default(),
-                };
-                let entered = round.reopen(tx)?;
-                batch.claim(tx, entered, may_wait)
-            });
-            round = write.await?;
+            round = self.claim_again(caller, round, may_wait).await?;
         }
         Ok(round)
     }

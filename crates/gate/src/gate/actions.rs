@@ -50,9 +50,7 @@ impl Gate {
     pub async fn action(&self, caller: &Caller, id: &ActionId, wait: Duration) -> Result<Summary> {
         if !wait.is_zero() {
             let deadline = Instant::now() + wait.min(MAX_WAIT);
-            let mut watch = self
-                .ledger
-                .watch(caller.workspace(), record_keys::action(id))?;
+            let mut watch = self.ledger.watch(caller, record_keys::action(id))?;
             let first = self.current(caller, id, Detail::Listing).await?;
             let state = first.action.state();
             let is_client = state == State::Pending && caller.confined_to().is_some();
@@ -136,24 +134,24 @@ impl Gate {
     /// Reads an action. A deadline that has passed is recorded first, so an overdue action is never
     /// shown in its earlier state.
     async fn current(&self, caller: &Caller, id: &ActionId, detail: Detail) -> Result<Summary> {
-        let read_id = id.clone();
-        let write_id = id.clone();
-        let read = self.read(caller, Permission::ReadOwn, move |view, caller| {
-            let record = ActionRecord::load_for(view, caller, &read_id)?;
-            if record.action().overdue_step(view.now()).is_some() {
-                return Ok(None);
+        loop {
+            let read_id = id.clone();
+            let read = self.read(caller, Permission::ReadOwn, move |view, caller| {
+                let record = ActionRecord::load_for(view, caller, &read_id)?;
+                if record.action().overdue_step(view.now()).is_some() {
+                    return Ok(None);
+                }
+                Summary::new(view, record, detail).map(Some)
+            });
+            if let Some(summary) = read.await? {
+                return Ok(summary);
             }
-            Summary::new(view, record, detail).map(Some)
-        });
-        if let Some(summary) = read.await? {
-            return Ok(summary);
+            let write_id = id.clone();
+            let write = self.write(caller, Permission::ReadOwn, move |tx, caller| {
+                ActionRecord::load_for(tx, caller, &write_id)?.apply_deadline(tx)
+            });
+            write.await?;
         }
-        self.write(caller, Permission::ReadOwn, move |tx, caller| {
-            let mut record = ActionRecord::load_for(tx, caller, &write_id)?;
-            record.apply_deadline(tx)?;
-            Summary::new(tx, record, detail)
-        })
-        .await
     }
 }
 

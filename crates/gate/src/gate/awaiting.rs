@@ -39,10 +39,10 @@ impl<'a> Awaiting<'a> {
         let session = self.session;
         let request = self.request.clone();
         let prefetch = Prefetch::default().with([name.clone()]).deferred_commit();
-        let _ = self.gate.ledger.queue(
-            self.caller.workspace(),
-            prefetch,
-            move |tx: &mut Transaction<'_>| {
+        let _ = self
+            .gate
+            .ledger
+            .queue(self.caller, prefetch, move |tx: &mut Transaction<'_>| {
                 let mut leases = load(tx, &name)?;
                 let until = tx.now().plus_seconds(LEASE_SECONDS);
                 leases.retain(|lease| lease.request != request);
@@ -56,8 +56,7 @@ impl<'a> Awaiting<'a> {
                 }
                 let text = serde_json::to_string(&leases).map_err(GateError::damaged)?;
                 values::put_until(tx, name, &session, until, &text)
-            },
-        );
+            });
     }
 }
 

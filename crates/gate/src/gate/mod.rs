@@ -9,15 +9,17 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 use wardkey_evidence::PublicKey;
-use wardkey_ledger::{Ledger, Prefetch, Snapshot, Tagger, Transaction, Wanted};
+use wardkey_ledger::{
+    Ledger, Prefetch, Priority, Requester, Snapshot, Tagger, Transaction, Wanted,
+};
 use wardkey_policy::Permission;
 
 use crate::actions::record::ActionRecord;
-use crate::actions::summary::Detail;
+use crate::actions::summary::UnreadSummary;
 use crate::controls::policies::PolicyCache;
 use crate::controls::rollback;
 use crate::identity::keys::KnownCallers;
-use crate::{ActionId, Caller, Pending, Result, Summary, record_keys};
+use crate::{ActionId, Caller, GateError, Pending, Result, Summary, record_keys};
 
 /// The gate over one ledger.
 pub struct Gate {
@@ -84,6 +86,18 @@ impl Gate {
         &self,
         caller: &Caller,
         permission: Permission,
+        prefetch: Prefetch,
+        job: impl FnOnce(&mut Transaction<'_>, &Caller) -> Result<T> + Send + 'static,
+    ) -> Result<Pending<T>> {
+        self.queue_as(caller.into(), caller, permission, prefetch, job)
+    }
+
+    /// Like [`Self::queue`], for a write that does not have its caller's usual priority.
+    pub(crate) fn queue_as<T: Send + 'static>(
+        &self,
+        requester: Requester,
+        caller: &Caller,
+        permission: Permission,
         mut prefetch: Prefetch,
         job: impl FnOnce(&mut Transaction<'_>, &Caller) -> Result<T> + Send + 'static,
     ) -> Result<Pending<T>> {
@@ -92,7 +106,7 @@ impl Gate {
         if self.ledger.is_shared() {
             prefetch = prefetch.with([record_keys::key(&caller.key().id)]);
         }
-        Ok(self.ledger.queue(caller.workspace(), prefetch, move |tx| {
+        Ok(self.ledger.queue(requester, prefetch, move |tx| {
             job_caller.confirm(tx)?;
             job(tx, &job_caller)
         })?)
@@ -125,7 +139,8 @@ impl Gate {
     /// Waits for the writes that are queued, so that a read will see them. Evidence must stay
     /// readable when the queue is full or the disk is, so a failure here is passed over.
     pub async fn catch_up(&self, caller: &Caller) {
-        let _ = self.write(caller, Permission::ReadOwn, |_, _| Ok(())).await;
+        let last = caller.requester(Priority::Last);
+        let _ = self.ledger.write(last, |_| Ok::<_, GateError>(())).await;
     }
 
     /// Runs a read on a caller's behalf.
@@ -136,12 +151,12 @@ impl Gate {
         job: impl FnOnce(&Snapshot<'_>, &Caller) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         self.ledger
-            .read(caller.workspace(), on_behalf(caller, permission, job)?)
+            .read(caller, on_behalf(caller, permission, job)?)
             .await
     }
 
     /// Runs a write to one action that the caller may see, after applying any deadline that has
-    /// passed.
+    /// passed. Such a write finishes work that has begun, so it has the ledger's reserve.
     pub(crate) async fn update(
         &self,
         caller: &Caller,
@@ -151,7 +166,8 @@ impl Gate {
         + Send
         + 'static,
     ) -> Result<Summary> {
-        let write = self.queue(
+        let write = self.queue_as(
+            caller.requester(Priority::Reserved),
             caller,
             permission,
             self.prefetch_for(&id),
@@ -159,10 +175,10 @@ impl Gate {
                 let mut record = ActionRecord::load_for(tx, caller, &id)?;
                 record.apply_deadline(tx)?;
                 job(tx, caller, &mut record)?;
-                Summary::new(tx, record, Detail::Result)
+                UnreadSummary::new(tx, record)
             },
         );
-        write?.committed().await
+        write?.committed().await?.read()
     }
 
     /// The prefetch for a write that reads an action and reports its verdict's reason.

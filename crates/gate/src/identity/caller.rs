@@ -2,29 +2,83 @@
 
 use std::sync::Arc;
 
+use tokio::sync::watch;
 use wardkey_evidence::event::{Actor, Voucher};
-use wardkey_ledger::{View, Workspace};
+use wardkey_ledger::{Priority, Requester, View, Workspace};
 use wardkey_policy::{Permission, Role};
+use wardkey_shares::Holder;
 
 use crate::{GateError, Key, Result, record_keys};
 
 /// The holder of a key. Only [`crate::Gate::authenticate`] makes one.
 #[derive(Clone, Debug)]
-pub struct Caller(Arc<(Workspace, Key)>);
+pub struct Caller(Arc<Identity>);
+
+#[derive(Debug)]
+struct Identity {
+    workspace: Workspace,
+    key: Key,
+    requester: Requester,
+    is_revoked: watch::Sender<bool>,
+}
+
+/// People stop and settle what agents start, so their writes have the ledger's reserve.
+impl From<&Caller> for Requester {
+    fn from(caller: &Caller) -> Self {
+        let priority = match caller.key().role {
+            Role::Agent => Priority::Ordinary,
+            _ => Priority::Reserved,
+        };
+        caller.requester(priority)
+    }
+}
 
 impl Caller {
     pub(crate) fn new(workspace: Workspace, key: Key) -> Self {
-        Self(Arc::new((workspace, key)))
+        Self(Arc::new(Identity {
+            requester: Requester::new(workspace.clone(), &key.id),
+            workspace,
+            key,
+            is_revoked: watch::Sender::default(),
+        }))
+    }
+
+    /// Whose share of the server the caller's requests count toward.
+    pub fn holder(&self) -> &Holder {
+        self.0.requester.holder()
+    }
+
+    pub(crate) fn requester(&self, priority: Priority) -> Requester {
+        self.0.requester.clone().with(priority)
+    }
+
+    /// Waits until this process learns that the caller's key is revoked.
+    pub async fn revoked(&self) {
+        let _ = self
+            .0
+            .is_revoked
+            .subscribe()
+            .wait_for(|is_revoked| *is_revoked)
+            .await;
+    }
+
+    pub(crate) fn mark_revoked(&self) {
+        self.0.is_revoked.send_replace(true);
+    }
+
+    /// Whether a request of the caller's is waiting in [`Self::revoked`].
+    pub(crate) fn is_active(&self) -> bool {
+        self.0.is_revoked.receiver_count() > 0
     }
 
     /// The one workspace that the caller's key opens.
     pub fn workspace(&self) -> &Workspace {
-        &self.0.0
+        &self.0.workspace
     }
 
     /// The key that the caller holds.
     pub fn key(&self) -> &Key {
-        &self.0.1
+        &self.0.key
     }
 
     /// Refuses a caller whose role lacks `permission`.

@@ -10,7 +10,7 @@ use wardkey_policy::record::Output;
 use wardkey_policy::{Call, Permission, Policy};
 
 use crate::actions::authorizer::{Authorizer, RunBy};
-use crate::actions::provenance::ProvenanceCache;
+use crate::actions::groundwork::Groundwork;
 use crate::actions::record::ActionRecord;
 use crate::actions::request::Request;
 use crate::actions::summary::Detail;
@@ -99,7 +99,7 @@ impl PeopleOperations<'_> {
                     tagger: &tagger,
                     policy,
                     run_by: RunBy::Server,
-                    provenance_cache: &ProvenanceCache::default(),
+                    groundwork: &Groundwork::default(),
                     promised: &[],
                 };
                 let mut earlier = original.undo(tx)?;

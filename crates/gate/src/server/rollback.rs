@@ -10,7 +10,7 @@ impl ServerOperations<'_> {
     /// Says whether a workspace's chain begins with the events of a checkpoint that was kept of it.
     /// If not, halts the workspace, once for each such checkpoint.
     pub async fn check_for_rollback(self, kept: Checkpoint) -> Result<bool> {
-        let workspace = kept.workspace().parse().unwrap_or_default();
+        let workspace: Workspace = kept.workspace().parse().unwrap_or_default();
         let read = self.gate.ledger.read(&workspace, move |view| {
             if view.origin() != kept.origin {
                 return Err(GateError::Invalid(format!(

@@ -11,9 +11,10 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use wardkey_evidence::object;
-use wardkey_http::admission::{Admission, Rejection, forbid_caching};
+use wardkey_http::admission::{Admission, Rejection, Sender, forbid_caching};
 use wardkey_http::intake::{Refused, discard};
 use wardkey_http::rate::TooFast;
+use wardkey_shares::share_processors;
 
 use super::call::Admitted;
 use crate::access::{Access, unknown_key};
@@ -47,19 +48,19 @@ pub(super) async fn admit(State(door): State<Arc<Door>>, request: Request, next:
         max_body_bytes: MAX_BODY_BYTES,
         encoding: "",
     };
-    match admission
-        .admit(body, access(&door, &parts.headers), Access::key)
-        .await
-    {
+    match admission.admit(body, access(&door, &parts.headers)).await {
         Ok(admitted) => {
             let _room = admitted.room;
+            let (holder, bytes) = (admitted.sender.holder(), admitted.body.len());
             parts.extensions.insert(Admitted {
                 access: admitted.sender,
                 body: admitted.body,
             });
-            next.run(Request::from_parts(parts, Body::empty())).await
+            let request = Request::from_parts(parts, Body::empty());
+            share_processors(&holder, bytes, next.run(request)).await
         }
         Err(Rejection::Unidentified(error)) => error.into_response(),
+        Err(Rejection::Revoked) => crate::access::unknown_key().into_response(),
         Err(Rejection::TooFast(refusal)) => Error::from(refusal).into_response(),
         Err(Rejection::Body(refused)) => Error::from(refused).into_response(),
     }

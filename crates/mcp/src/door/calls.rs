@@ -209,7 +209,12 @@ impl Gateway {
         }
         let params = for_server(params.with("ref", reference))?;
         match connection
-            .call("completion/complete", params, <_>::default())
+            .call(
+                context.caller.holder(),
+                "completion/complete",
+                params,
+                <_>::default(),
+            )
             .await
             .map_err(|fault| failed(fault.into()))?
         {

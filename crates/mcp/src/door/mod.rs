@@ -19,10 +19,10 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use reqwest::Url;
 use serde_json::Value;
-use tokio::sync::OwnedSemaphorePermit;
 use wardkey_fields::Fields;
 use wardkey_gate::{Caller, GateError, Turn};
 use wardkey_policy::{Permission, Policy};
+use wardkey_shares::Share;
 
 use crate::gateway::MEMORY_BUDGET_BYTES;
 use crate::listing::Listing;
@@ -49,7 +49,7 @@ pub(crate) struct RequestContext {
     may_ask: bool,
     peer: Peer,
     headers: HeaderMap,
-    _reservation: OwnedSemaphorePermit,
+    _reservation: Share,
 }
 
 impl RequestContext {
@@ -251,9 +251,11 @@ impl Gateway {
                 "that session was ended; initialize a new one",
             ));
         }
-        let reservation = Arc::clone(&self.memory_budget)
-            .try_acquire_many_owned(bytes.clamp(SHARE_BYTES, MEMORY_BUDGET_BYTES) as u32);
-        let reservation = reservation.map_err(|_| {
+        let reservation = self.memory_budget.take(
+            caller.holder(),
+            bytes.clamp(SHARE_BYTES, MEMORY_BUDGET_BYTES),
+        );
+        let reservation = reservation.ok_or_else(|| {
             refuse(
                 StatusCode::SERVICE_UNAVAILABLE,
                 "too many MCP requests are in progress; try again shortly",

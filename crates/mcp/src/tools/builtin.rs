@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
-use tokio::sync::{Mutex, OnceCell, Semaphore};
+use tokio::sync::{Mutex, OnceCell};
 use wardkey_evidence::{Json, json};
 use wardkey_fields::{Fields, fields};
 use wardkey_gate::{Caller, Gate, Permit};
@@ -13,6 +13,7 @@ use wardkey_policy::document::{Ask, Rule};
 use wardkey_policy::record::Status;
 use wardkey_policy::{Decision, LabelSet};
 use wardkey_sandbox::{Captured, CommandOutput, Ending, Entry, File, FileError, Folder, Jail};
+use wardkey_shares::Pool;
 
 use super::Outcome;
 use super::snapshot::{self, Snapshot};
@@ -159,7 +160,7 @@ pub(crate) struct Sandbox {
     pub(crate) definitions: Vec<(Kind, Arc<Definition>)>,
     /// Set once isolation is known to work.
     jail: OnceCell<Jail>,
-    commands: Semaphore,
+    commands: Pool,
     /// Locked from the snapshot of a file until the file has been changed.
     changing: Mutex<()>,
 }
@@ -179,7 +180,7 @@ impl Sandbox {
             secret,
             definitions,
             jail: OnceCell::new(),
-            commands: Semaphore::new(MAX_COMMANDS),
+            commands: Pool::new(MAX_COMMANDS),
             changing: Mutex::new(()),
         }
     }
@@ -210,7 +211,11 @@ impl Sandbox {
         let path = text("path").unwrap_or_else(|| ".".to_owned());
         let folder = jail.folder();
         let message = match kind {
-            Kind::Shell => return self.shell(jail, &text("command").unwrap_or_default()).await,
+            Kind::Shell => {
+                return self
+                    .shell(caller, jail, &text("command").unwrap_or_default())
+                    .await;
+            }
             Kind::Read => run_blocking(move || read(&folder, &path)).await?,
             Kind::List => {
                 run_blocking(move || folder.list(&path).map(|entries| listing(&entries))).await?
@@ -236,13 +241,9 @@ impl Sandbox {
 
     /// Runs a shell command. A command that fails or is stopped has still run, and what it did is
     /// known, so its status is `Returned` too.
-    async fn shell(&self, jail: &Jail, command: &str) -> Result<Outcome, Fault> {
-        let busy = |_| {
-            unsent(format_args!(
-                "{MAX_COMMANDS} commands are running already; try again shortly"
-            ))
-        };
-        let _slot = self.commands.try_acquire().map_err(busy)?;
+    async fn shell(&self, caller: &Caller, jail: &Jail, command: &str) -> Result<Outcome, Fault> {
+        let busy = || unsent("too many commands are running already; try again shortly");
+        let _slot = self.commands.take(caller.holder(), 1).ok_or_else(busy)?;
         let limits = self.config.limits();
         let env = self
             .config

@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use reqwest::header::{HeaderMap, HeaderValue};
 use tokio::runtime::Handle;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use wardkey_fields::{Fields, fields};
+use wardkey_shares::{Holder, Pool};
 
 use super::http::Http;
 use super::offer::cause;
@@ -20,6 +21,7 @@ use crate::listing::Listing;
 use crate::mirror::{self, Mirrored};
 use crate::rpc::{self, LEGACY, LEGACY_VERSIONS, MODERN, Note, Reply, code, meta};
 
+/// How many calls one key may have in progress.
 const MAX_CALLS: usize = 256;
 const MAX_PAGES: usize = 1_000;
 const MAX_LISTED_BYTES: usize = 8 << 20;
@@ -49,7 +51,7 @@ pub(crate) struct Connection {
     /// The result of `initialize` or `server/discover`.
     greeting: Fields,
     ids: AtomicU64,
-    calls: Semaphore,
+    calls: Pool,
     timeout: Duration,
 }
 
@@ -68,7 +70,7 @@ impl Connection {
             )),
         };
         let ids = AtomicU64::new(1);
-        let calls = Semaphore::new(MAX_CALLS);
+        let calls = Pool::new(MAX_CALLS);
         let timeout = config.timeout();
         let mut connection = Self {
             link,
@@ -143,16 +145,15 @@ impl Connection {
     /// Sends a request that an agent made. Such requests are bounded in time and in number.
     pub(crate) async fn call(
         &self,
+        holder: &Holder,
         method: &str,
         params: Fields,
         extras: RequestExtras,
     ) -> Result<Reply, Fault> {
-        let busy = |_| {
-            Fault::Unsent(format!(
-                "its server has {MAX_CALLS} calls in progress; try again shortly"
-            ))
+        let busy = || {
+            Fault::Unsent("its server has too many calls in progress; try again shortly".to_owned())
         };
-        let _slot = self.calls.try_acquire().map_err(busy)?;
+        let _slot = self.calls.take(holder, 1).ok_or_else(busy)?;
         let late = |_| {
             Fault::Lost(format!(
                 "its server did not answer in {} seconds",
@@ -334,11 +335,11 @@ impl Connection {
 
     /// Waits until no call is in progress.
     pub(super) async fn idle(&self) {
-        let _ = self.calls.acquire_many(MAX_CALLS as u32).await;
+        self.calls.idle().await;
     }
 
     pub(super) fn is_busy(&self) -> bool {
-        self.calls.available_permits() < MAX_CALLS
+        !self.calls.is_idle()
     }
 }
 

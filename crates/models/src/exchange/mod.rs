@@ -23,7 +23,6 @@ use std::time::Duration;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
-use tokio::sync::OwnedSemaphorePermit;
 use wardkey_fields::{Fields, fields};
 use wardkey_gate::Caller;
 use wardkey_http::sse;
@@ -33,6 +32,7 @@ use wardkey_runtime::{
     Admission, AdmissionRequest, Failure, ModelCallError, RequestContext, Route, Runtime, Setup,
     ambiguous_labels, is_small, premature,
 };
+use wardkey_shares::Share;
 
 use crate::Result;
 use crate::continuity::history::{History, Ids};
@@ -67,7 +67,7 @@ pub(crate) struct Exchange {
     wait: Duration,
     /// Whether the session values that later requests need have been stored.
     is_kept: bool,
-    _place: OwnedSemaphorePermit,
+    _place: Share,
 }
 
 impl Exchange {

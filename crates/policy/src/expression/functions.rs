@@ -314,15 +314,23 @@ pub(super) fn fault(message: impl ToString) -> ExecutionError {
 
 /// How much the loops have spent.
 #[derive(Clone, Debug)]
-pub(super) struct Meter(Arc<AtomicUsize>);
+pub(crate) struct Meter(Arc<AtomicUsize>);
 
 impl Meter {
-    pub(super) fn new() -> Self {
-        Self(Arc::default())
+    pub(crate) fn starting_at(spent: usize) -> Self {
+        Self(Arc::new(AtomicUsize::new(spent)))
+    }
+
+    pub(crate) fn spent(&self) -> usize {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn set(&self, spent: usize) {
+        self.0.store(spent, Ordering::Relaxed);
     }
 
     pub(super) fn is_exhausted(&self) -> bool {
-        self.0.load(Ordering::Relaxed) > LOOP_BUDGET
+        self.spent() > LOOP_BUDGET
     }
 }
 

@@ -17,6 +17,7 @@ use functions::{ENV, Pattern};
 use pattern::CompiledPattern;
 use scope::VARIABLES;
 
+pub(crate) use functions::Meter;
 pub(crate) use scope::{RULE_VARIABLES, Scope};
 
 /// The longest expression. Printing the parser's error on a much longer line panics.
@@ -33,6 +34,8 @@ pub(crate) struct Expression {
     program: IdedExpr,
     patterns: Vec<CompiledPattern>,
     fields: Vec<Field>,
+    pub(crate) reads_session: bool,
+    pub(crate) reads_totals: bool,
 }
 
 /// A condition with the language and the limits of a rule's, over other variables than a call's.
@@ -97,7 +100,11 @@ impl Expression {
             )
         })?;
         let (program, patterns) = rewrite::rewrite(&written, variables)?;
+        let [reads_session, reads_totals] =
+            ["session", "totals"].map(|name| written.references().has_variable(name));
         Ok(Self {
+            reads_session,
+            reads_totals,
             written,
             program,
             patterns,

@@ -57,8 +57,14 @@ impl Scope<'_> {
         }
     }
 
-    /// Adds what the ledger knows, for the rules.
-    pub(crate) fn with_facts(&self, call: &Call, labels: &Labels, totals: &Totals) -> Scope<'_> {
+    /// Adds what the ledger knows, for the rules. Their loops go on `meter`.
+    pub(crate) fn with_facts(
+        &self,
+        call: &Call,
+        labels: &Labels,
+        totals: &Totals,
+        meter: Meter,
+    ) -> Scope<'_> {
         let mut context = self.context.new_inner_scope();
         let total = |(name, total): (&String, &f64)| -> (CelMapKey, Box<dyn Val>) {
             (
@@ -73,9 +79,10 @@ impl Scope<'_> {
                 totals.iter().map(total).collect::<HashMap<_, _>>(),
             )),
         );
+        context.add_variable_as_val(METER, Box::new(meter.clone()));
         Scope {
             context,
-            meter: self.meter.clone(),
+            meter,
             is_strict: self.is_strict,
         }
     }
@@ -83,7 +90,7 @@ impl Scope<'_> {
     /// Binds each member of `variables` under its key.
     pub(crate) fn of(variables: &Object) -> Self {
         let mut context = Context::with_env(Arc::clone(&ENV));
-        let meter = Meter::new();
+        let meter = Meter::starting_at(0);
         for (name, json) in variables.iter() {
             context.add_variable_as_val(name, value(json));
         }
@@ -97,6 +104,11 @@ impl Scope<'_> {
 
     pub(super) fn context(&self) -> &Context<'_, 'static> {
         &self.context
+    }
+
+    /// What the loops have spent so far.
+    pub(crate) fn spent(&self) -> usize {
+        self.meter.spent()
     }
 
     pub(super) fn is_exhausted(&self) -> bool {

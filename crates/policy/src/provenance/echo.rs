@@ -24,6 +24,29 @@ pub(crate) struct ArgumentPieces {
     sequences: String,
 }
 
+/// The runs of letters and digits in one value.
+pub(crate) struct ValuePieces {
+    pieces: Vec<String>,
+    joined: String,
+    sequence: String,
+}
+
+impl ValuePieces {
+    pub(crate) fn of(value: &str) -> Self {
+        // A tool adds a scheme or `www.` to a bare host of its own accord.
+        let value = value
+            .split_once("://")
+            .map_or(value, |(_, rest)| rest)
+            .trim_start_matches("www.");
+        let pieces = pieces(value);
+        Self {
+            joined: pieces.concat(),
+            sequence: sequence(&pieces),
+            pieces,
+        }
+    }
+}
+
 impl ArgumentPieces {
     pub(crate) fn of(arguments: &Json) -> Self {
         let mut found = Self::default();
@@ -32,28 +55,26 @@ impl ArgumentPieces {
     }
 
     /// Whether the tool could have made `value` from the arguments.
-    pub(crate) fn could_give(&self, value: &str) -> bool {
+    pub(crate) fn could_give(&self, value: &ValuePieces) -> bool {
         self.could_make(value, &self.pieces)
     }
 
     /// Whether a write could have stored `value`. Words of prose are not combined, since those of a
     /// long text would add up to anything.
-    pub(crate) fn could_keep(&self, value: &str) -> bool {
+    pub(crate) fn could_keep(&self, value: &ValuePieces) -> bool {
         self.could_make(value, &self.non_prose_pieces)
     }
 
-    fn could_make(&self, value: &str, from: &HashSet<String>) -> bool {
-        // A tool adds a scheme or `www.` to a bare host of its own accord.
-        let value = value
-            .split_once("://")
-            .map_or(value, |(_, rest)| rest)
-            .trim_start_matches("www.");
-        let pieces = pieces(value);
-        let joined = pieces.concat();
+    fn could_make(&self, value: &ValuePieces, from: &HashSet<String>) -> bool {
+        let ValuePieces {
+            pieces,
+            joined,
+            sequence,
+        } = value;
         pieces.iter().all(|piece| from.contains(unpadded(piece)))
-            || self.sequences.contains(&sequence(&pieces))
-            || self.pieces.contains(unpadded(&joined))
-            || joined.len() >= LEAST_CONTAINED_BYTES && self.joined.contains(&joined)
+            || self.sequences.contains(sequence)
+            || self.pieces.contains(unpadded(joined))
+            || joined.len() >= LEAST_CONTAINED_BYTES && self.joined.contains(joined)
     }
 
     fn add(&mut self, json: &Json, depth: usize) {

@@ -6,11 +6,13 @@
 
 mod book;
 pub(crate) mod echo;
+pub(crate) mod finder;
 pub(crate) mod leaves;
 mod links;
 mod mail;
 mod numbers;
 mod only_targets;
+pub(crate) mod past_calls;
 mod references;
 pub(crate) mod sites;
 pub(crate) mod spelling;

@@ -15,11 +15,6 @@ pub(crate) struct LinkOnSite {
     spellings: Spellings,
     sites: Vec<Spellings>,
     is_site_named: bool,
-    /// Whether the model has given a tool the link or its parts.
-    is_handed_over: bool,
-    /// Whether only the site's own answers count. The model could build any link by writes, as in a
-    /// file. It could do so by a query or a memory too, which matters once it has private data to send.
-    needs_the_site: bool,
     /// The first result that has the whole link, with its clearance.
     read_in: Option<(Source, Option<Clearance>)>,
 }
@@ -47,7 +42,7 @@ impl VisitedHosts {
 
 impl LinkOnSite {
     /// `None`: `value` is no link, or it could lead away from its site.
-    pub(crate) fn new(value: &str, is_private: bool) -> Option<Self> {
+    pub(crate) fn new(value: &str) -> Option<Self> {
         let (host, rest) = links::host_and_rest(value)?;
         let (path, query) = rest.split_once(['?', '#']).unwrap_or((rest, ""));
         let mut leads_on = false;
@@ -57,42 +52,34 @@ impl LinkOnSite {
             spellings: Spellings::of(value, ""),
             sites: sites(value.starts_with("http://"), host, path),
             is_site_named: false,
-            is_handed_over: false,
-            needs_the_site: is_private,
             read_in: None,
         })
     }
 
-    /// Whether a later result could still show that the link was read whole.
-    pub(crate) fn is_sought(&self) -> bool {
-        self.read_in.is_none() && !self.is_handed_over
+    /// The ways to write the link's sites.
+    pub(crate) fn site_spellings(&self) -> impl Iterator<Item = &Spellings> {
+        self.sites.iter()
     }
 
     pub(crate) fn note_naming(&mut self, is_named: impl Fn(&Spellings) -> bool) {
         self.is_site_named |= self.sites.iter().any(is_named);
     }
 
-    /// Notes a call, ahead of its result.
-    pub(crate) fn note_call(&mut self, is_write: bool, could_give_the_link: bool) {
-        self.needs_the_site |= is_write;
-        self.is_handed_over |= could_give_the_link;
+    /// Whether `text` is the first to have the whole link. With `visited`, it counts only if its call
+    /// went to the link's own host.
+    pub(crate) fn is_first_read_in(&self, text: &Text<'_>, visited: Option<&VisitedHosts>) -> bool {
+        let is_from_site = |VisitedHosts(hosts): &VisitedHosts| {
+            hosts
+                .iter()
+                .any(|host| host.eq_ignore_ascii_case(&self.host))
+        };
+        self.read_in.is_none()
+            && visited.is_none_or(is_from_site)
+            && self.spellings.is_given_in(text, "")
     }
 
-    /// Searches a text in the result of a call that went to the `visited` hosts.
-    pub(crate) fn note_text(
-        &mut self,
-        text: &Text<'_>,
-        visited: &VisitedHosts,
-        source: &Source,
-        clearance: Option<Clearance>,
-    ) {
-        let is_from_site = visited
-            .0
-            .iter()
-            .any(|host| host.eq_ignore_ascii_case(&self.host));
-        if (is_from_site || !self.needs_the_site) && self.spellings.is_given_in(text, "") {
-            self.read_in = Some((source.clone(), clearance));
-        }
+    pub(crate) fn note_read(&mut self, source: &Source, clearance: Option<Clearance>) {
+        self.read_in = Some((source.clone(), clearance));
     }
 
     /// The result that vouches for the link, with its clearance, if one does.

@@ -1,6 +1,7 @@
 //! Whether a text gives a whole value, and not a fragment of a longer one or something like it.
 
 use std::cell::OnceCell;
+use std::collections::HashMap;
 
 use iban::{BaseIban, IbanLike};
 
@@ -16,7 +17,7 @@ pub(crate) const CLOSERS: &[char] = &['\'', '’', '*', '.', ':', '!', '?', '…
 const MAX_MARKS: usize = 4;
 /// How many occurrences of a value in one text are tried. Only a text made to waste time has the
 /// value as a fragment more often than this before it has it whole.
-const MAX_OCCURRENCES: usize = 1_000;
+pub(super) const MAX_OCCURRENCES: usize = 1_000;
 
 /// Whether `c` separates values. No address or id holds such a character.
 pub(crate) fn is_separator(c: char) -> bool {
@@ -29,6 +30,8 @@ pub(crate) struct Text<'a> {
     key: &'a str,
     text: &'a str,
     lowercased: OnceCell<String>,
+    /// Where each spelling starts in any case, by its lowercase. Present if a finder has searched.
+    starts: Option<HashMap<&'a str, Vec<usize>>>,
 }
 
 impl<'a> Text<'a> {
@@ -37,6 +40,19 @@ impl<'a> Text<'a> {
             key,
             text,
             lowercased: OnceCell::new(),
+            starts: None,
+        }
+    }
+
+    pub(super) fn as_str(&self) -> &'a str {
+        self.text
+    }
+
+    /// This text, in which only the spellings in `starts` are found.
+    pub(super) fn with_starts(&self, starts: HashMap<&'a str, Vec<usize>>) -> Self {
+        Self {
+            starts: Some(starts),
+            ..Self::new(self.key, self.text)
         }
     }
 
@@ -156,20 +172,27 @@ impl Spellings {
         } else {
             text.text
         };
-        self.forms
-            .iter()
-            .filter(|form| searched.contains(form.as_str()))
-            .any(|form| {
+        self.forms.iter().any(|form| {
+            let fits_at = |at: usize| {
+                let after = searched.get(at..).and_then(|rest| rest.strip_prefix(form));
                 searched
-                    .match_indices(form.as_str())
-                    .take(MAX_OCCURRENCES)
-                    .any(|(at, _)| {
-                        searched
-                            .get(..at)
-                            .zip(searched.get(at + form.len()..))
-                            .is_some_and(|(before, after)| fits(before, after))
-                    })
-            })
+                    .get(..at)
+                    .zip(after)
+                    .is_some_and(|(before, after)| fits(before, after))
+            };
+            match &text.starts {
+                Some(starts) => starts
+                    .get(form.to_ascii_lowercase().as_str())
+                    .is_some_and(|starts| starts.iter().copied().any(fits_at)),
+                None => {
+                    searched.contains(form.as_str())
+                        && searched
+                            .match_indices(form.as_str())
+                            .take(MAX_OCCURRENCES)
+                            .any(|(at, _)| fits_at(at))
+                }
+            }
+        })
     }
 
     fn is_word(&self, before: &str, after: &str) -> bool {

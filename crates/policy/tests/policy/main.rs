@@ -6,12 +6,14 @@ mod expressions;
 mod globs;
 mod helpers;
 mod lint;
+mod patterns;
 mod placeholders;
 mod provenance;
 mod strict;
 mod suggestions;
 mod verdicts;
 mod vouchers;
+mod workings;
 
 use wardkey_evidence::json;
 use wardkey_policy::{Call, Facts, Finding, Policy, Ruling, Totals};

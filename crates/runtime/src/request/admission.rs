@@ -11,9 +11,11 @@ use wardkey_protocols::Namespaces;
 
 use super::screened::PhaseHistory;
 use crate::providers::prices::dollars;
-use crate::request::context::LONG_TEXT_BYTES;
 use crate::tool_routes::{self, Routes};
 use crate::{Failure, OriginalState, Result, Runtime, ServedToolLookup, Setup};
+
+/// From this size on, a conversation is read on a thread of its own.
+const LONG_TEXT_BYTES: usize = 128 << 10;
 
 /// The most messages and offered tools for which admission is read inline. Each may cost a lookup.
 const MAX_SMALL_ITEMS: usize = 64;

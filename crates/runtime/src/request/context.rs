@@ -1,14 +1,10 @@
 //! One admitted request: the host of its processors, and the phases that every door runs alike.
 
-use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use serde_json::json;
-use tokio::runtime::{Handle, RuntimeFlavor};
-use tokio::task::block_in_place;
 use wardkey_evidence::{Hash, Json};
 use wardkey_gate::{Caller, Charge, GateError, Pending, SessionValue, Summary};
 use wardkey_policy::action::State;
@@ -18,16 +14,14 @@ use wardkey_processors::{
     Conversation, Event, Host, Interruption, Phase, Question, Role, Runner, ToolUse, async_trait,
 };
 use wardkey_protocols::{Offer, Protocol, ToolCall};
+use wardkey_shares::share_processors;
 
 use super::judge;
 use crate::{Admission, Failure, Result, Runtime, Setup};
 
 const ESCALATION_TOOL: &str = "escalate_to_human";
 const MAX_ESCALATED_CHARS: usize = 8_000;
-/// From this size on, work on a text would stall the other requests of its thread.
-pub(crate) const LONG_TEXT_BYTES: usize = 128 << 10;
 const MAX_WAITING_EVENTS: usize = 1_024;
-
 /// One admitted request. It runs the phases of the request's pipeline, and is their [`Host`].
 pub struct RequestContext {
     /// The state that all requests share.
@@ -141,8 +135,12 @@ impl RequestContext {
                 .iter()
                 .map(|message| message.text.len())
                 .sum();
-            let outcome =
-                offload_if_long(size, self.runner(0).run(history.phase, conversation)).await;
+            let outcome = share_processors(
+                self.caller.holder(),
+                size,
+                self.runner(0).run(history.phase, conversation),
+            )
+            .await;
             let values = match &outcome {
                 Ok(()) => history.passed(conversation),
                 Err(Interruption::Abort(abort)) if abort.is_failure => Vec::new(),
@@ -398,16 +396,6 @@ impl Host for RequestContext {
             json!({ "action": id, "review_url": id.review_url(&self.runtime.public_url), "reason": reason }),
         )
     }
-}
-
-/// Awaits `work` on a text of `bytes`. Scanning a long text would stall the other requests of this
-/// thread, so they are first moved to another.
-pub async fn offload_if_long<T>(bytes: usize, work: impl Future<Output = T>) -> T {
-    let mut work = pin!(work);
-    if bytes < LONG_TEXT_BYTES || Handle::current().runtime_flavor() != RuntimeFlavor::MultiThread {
-        return work.await;
-    }
-    poll_fn(|context| block_in_place(|| work.as_mut().poll(context))).await
 }
 
 /// Locks `mutex`, even if it is poisoned.

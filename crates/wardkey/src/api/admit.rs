@@ -1,23 +1,75 @@
 //! The checks that every API request but the health checks passes first: its key, that key's rate,
 //! and the limits on its body.
 
-use axum::body::{Body, Bytes};
+use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::{Request, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Redirect, Response};
-use wardkey_gate::{ActionId, GateError};
-use wardkey_http::admission::{Admission, Admitted, Rejection, forbid_caching};
-use wardkey_http::intake::{Refused, discard};
+use futures_util::StreamExt;
+use wardkey_gate::{ActionId, Caller, GateError};
+use wardkey_http::admission::{Admission, Admitted, Rejection, Sender, forbid_caching};
+use wardkey_http::intake::{Intake, Refused, discard};
 use wardkey_ledger::LedgerError;
 use wardkey_runtime::Failure;
+use wardkey_shares::{Holder, share_processors};
 
 use super::{Problem, Shared, mcp, models};
 use crate::defaults::MAX_BODY_BYTES;
 
-/// How many bytes of request bodies each of the API's two intakes may hold at once.
-pub(super) const MAX_BYTES_IN_MEMORY: usize = 256 << 20;
+/// How many bytes of request bodies one key may have in memory, in each intake but that for stops.
+const MAX_BYTES_IN_MEMORY: usize = 256 << 20;
+const MAX_STOP_BYTES_IN_MEMORY: usize = 16 << 20;
+/// A node is ready while a newcomer could send a body of this size.
+const READY_BYTES: usize = 64 << 10;
+
+/// The memory for requests' bodies. Each kind of request has its own, so that no other kind can
+/// keep it out.
+pub(super) struct Intakes {
+    /// For model, pipeline and MCP calls, which are slow.
+    slow_calls: Intake,
+    results: Intake,
+    /// For halts, reviews and revocations.
+    stops: Intake,
+    others: Intake,
+}
+
+impl Intakes {
+    pub(super) fn new() -> Self {
+        Self {
+            slow_calls: Intake::new(MAX_BYTES_IN_MEMORY),
+            results: Intake::new(MAX_BYTES_IN_MEMORY),
+            stops: Intake::new(MAX_STOP_BYTES_IN_MEMORY),
+            others: Intake::new(MAX_BYTES_IN_MEMORY),
+        }
+    }
+
+    /// Whether a key that holds nothing yet could send a request of any kind.
+    pub(super) fn have_room(&self) -> bool {
+        [&self.slow_calls, &self.results, &self.stops, &self.others]
+            .iter()
+            .all(|intake| intake.has_room_for(READY_BYTES))
+    }
+}
+
+/// The holder of one of the gate's keys.
+struct KeyHolder(Caller);
+
+impl Sender for KeyHolder {
+    fn key(&self) -> Option<(&str, &str)> {
+        let key = self.0.key();
+        Some((&key.id, &key.name))
+    }
+
+    fn holder(&self) -> Holder {
+        self.0.holder().clone()
+    }
+
+    async fn revoked(&self) {
+        self.0.revoked().await;
+    }
+}
 
 /// A request's whole body.
 #[derive(Clone)]
@@ -36,18 +88,24 @@ pub(super) async fn admit(State(api): Shared, request: Request, next: Next) -> R
         return failure.into_response();
     }
     let is_model_call = models::is_served(path);
-    // Model and tool calls are slow, so they have an intake of their own. They must not use up the
-    // memory of the requests that report a result.
+    let is_result = path.ends_with("/result");
+    let is_stop = path == "/v1/halts"
+        || path.ends_with("/review")
+        || path.starts_with("/v1/keys/") && parts.method == Method::DELETE;
     let (limit, intake) = if is_model_call || path.starts_with("/v1/pipelines/") {
-        (wardkey_runtime::MAX_BODY_BYTES, &api.model_intake)
+        (wardkey_runtime::MAX_BODY_BYTES, &api.intakes.slow_calls)
     } else if path == mcp::PATH {
-        (MAX_BODY_BYTES, &api.model_intake)
+        (MAX_BODY_BYTES, &api.intakes.slow_calls)
+    } else if is_result {
+        (MAX_BODY_BYTES, &api.intakes.results)
+    } else if is_stop {
+        (MAX_BODY_BYTES, &api.intakes.stops)
     } else {
-        (MAX_BODY_BYTES, &api.body_intake)
+        (MAX_BODY_BYTES, &api.intakes.others)
     };
     // Results and halts are not rate limited. Refusing a result would leave its action unknown, and
     // a halt must work while an agent floods the server.
-    let is_counted = !path.ends_with("/result") && path != "/v1/halts";
+    let is_counted = !is_result && path != "/v1/halts";
     let encoding = parts.headers.get(header::CONTENT_ENCODING).cloned();
     let admission = Admission {
         rates: is_counted.then_some(&api.rates),
@@ -62,27 +120,47 @@ pub(super) async fn admit(State(api): Shared, request: Request, next: Next) -> R
         api.gate
             .authenticate(key(&parts.headers).ok_or(GateError::Unauthenticated)?)
             .await
+            .map(KeyHolder)
     };
-    let admitted = admission
-        .admit(body, identify, |caller| {
-            Some((&caller.key().id, &caller.key().name))
-        })
-        .await;
-    let mut response = match admitted {
-        Ok(Admitted {
-            sender,
-            body,
-            room: _room,
-        }) => {
-            parts.extensions.insert(sender);
-            parts.extensions.insert(Received(body));
-            next.run(Request::from_parts(parts, Body::empty())).await
-        }
+    let answered = match admission.admit(body, identify).await {
+        Ok(admitted) => answer(admitted, parts, next).await,
+        Err(rejection) => Err(rejection),
+    };
+    let mut response = match answered {
+        Ok(response) => response,
         Err(rejection) if is_model_call => Failure::from(problem(rejection, limit)).into_response(),
         Err(rejection) => problem(rejection, limit).into_response(),
     };
     forbid_caching(&mut response);
     response
+}
+
+/// Runs an admitted request's handler in its key's share of the processors. Revoking the key ends
+/// the request and its stream, as if its client had left.
+async fn answer(
+    Admitted {
+        sender: KeyHolder(caller),
+        body,
+        room: _room,
+    }: Admitted<KeyHolder>,
+    mut parts: Parts,
+    next: Next,
+) -> Result<Response, Rejection<GateError>> {
+    let bytes = body.len();
+    parts.extensions.insert(caller.clone());
+    parts.extensions.insert(Received(body));
+    let handler = next.run(Request::from_parts(parts, Body::empty()));
+    let response = tokio::select! {
+        response = share_processors(caller.holder(), bytes, handler) => response,
+        () = caller.revoked() => return Err(Rejection::Revoked),
+    };
+    if response.body().size_hint().exact().is_some() {
+        return Ok(response);
+    }
+    Ok(response.map(|body| {
+        let revoked = async move { caller.revoked().await };
+        Body::from_stream(body.into_data_stream().take_until(revoked))
+    }))
 }
 
 /// Returns the console page to redirect to, if a browser with no key asks for an action. An
@@ -127,6 +205,7 @@ fn bearer(headers: &HeaderMap) -> Option<&str> {
 fn problem(rejection: Rejection<GateError>, limit: usize) -> Problem {
     match rejection {
         Rejection::Unidentified(error) => error.into(),
+        Rejection::Revoked => GateError::Unauthenticated.into(),
         Rejection::TooFast(why) => Problem::new(StatusCode::TOO_MANY_REQUESTS, "rate_limited", why),
         Rejection::Body(Refused::Overloaded) => GateError::from(LedgerError::Overloaded).into(),
         Rejection::Body(refused) => {

@@ -32,7 +32,6 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 use wardkey_console::Site;
 use wardkey_gate::Gate;
-use wardkey_http::intake::Intake;
 use wardkey_http::rate::RateLimiter;
 use wardkey_runtime::Runtime;
 
@@ -52,10 +51,7 @@ pub(crate) struct Api {
     /// Where people reach this server, without a final slash.
     public_url: String,
     console: Site,
-    /// The memory budget for the bodies of all requests but model, pipeline and MCP calls.
-    body_intake: Intake,
-    /// The memory budget for the bodies of model, pipeline and MCP calls.
-    model_intake: Intake,
+    intakes: admit::Intakes,
     /// The OpenAPI document, as JSON.
     spec: String,
 }
@@ -108,8 +104,7 @@ pub(crate) fn router(
         status,
         public_url: public_url.to_owned(),
         console,
-        body_intake: Intake::new(admit::MAX_BYTES_IN_MEMORY),
-        model_intake: Intake::new(admit::MAX_BYTES_IN_MEMORY),
+        intakes: admit::Intakes::new(),
         spec: spec.to_pretty_json()? + "\n",
     });
     // The layer also covers the fallbacks, so a route added above cannot forget to ask for a key.

@@ -29,8 +29,8 @@ const METRICS_UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 pub(crate) struct Status {
     metrics: PrometheusHandle,
     is_stopping: AtomicBool,
-    /// When the database was last asked, and whether it answered.
-    probe: Mutex<Option<(Instant, bool)>>,
+    /// When the database was last asked, and what was wrong with it.
+    probe: Mutex<Option<(Instant, Option<&'static str>)>>,
 }
 
 impl Status {
@@ -79,25 +79,29 @@ async fn health() -> &'static str {
 /// Whether the server should be sent requests
 #[utoipa::path(get, path = "/readyz", tag = "server", security(()), responses(
     (status = OK, description = "It should", body = String),
-    (status = SERVICE_UNAVAILABLE, description = "It is stopping, or cannot read its ledger", body = String)))]
+    (status = SERVICE_UNAVAILABLE, description = "It is stopping, is full, or cannot read or write its ledger", body = String)))]
 async fn readiness(State(api): Shared) -> (StatusCode, &'static str) {
     if api.status.is_stopping.load(Ordering::Relaxed) {
         return (StatusCode::SERVICE_UNAVAILABLE, "stopping\n");
     }
+    if !api.intakes.have_room() {
+        return (StatusCode::SERVICE_UNAVAILABLE, "overloaded\n");
+    }
     let probe = &mut *api.status.probe.lock().await;
     if probe.is_none_or(|(at, _)| at.elapsed() > PROBE_INTERVAL) {
-        let has_answered = matches!(
-            timeout(PROBE_TIMEOUT, api.gate.policy_version()).await,
-            Ok(Ok(_))
-        );
-        *probe = Some((Instant::now(), has_answered));
+        let read = timeout(PROBE_TIMEOUT, api.gate.policy_version());
+        let fault = if !matches!(read.await, Ok(Ok(_))) {
+            Some("the ledger cannot be read\n")
+        } else if timeout(PROBE_TIMEOUT, api.gate.ledger.is_writable()).await != Ok(true) {
+            Some("the ledger cannot be written\n")
+        } else {
+            None
+        };
+        *probe = Some((Instant::now(), fault));
     }
     match probe {
-        Some((_, true)) => (StatusCode::OK, "ok\n"),
-        _ => (
-            StatusCode::SERVICE_UNAVAILABLE,
-            "the ledger cannot be read\n",
-        ),
+        Some((_, Some(fault))) => (StatusCode::SERVICE_UNAVAILABLE, fault),
+        _ => (StatusCode::OK, "ok\n"),
     }
 }
 

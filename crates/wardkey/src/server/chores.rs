@@ -49,6 +49,12 @@ pub(super) async fn run(doors: &Doors, keeper: &CheckpointKeeper) {
         repeat("patrol", SECOND, || true, || loopgrid.check_integrity()),
         repeat("policy", SECOND, || ledger.is_shared(), follow_policy),
         repeat(
+            "revocations",
+            SECOND,
+            || ledger.is_shared(),
+            || gate.notice_revocations()
+        ),
+        repeat(
             "dispatches",
             SECOND,
             || ledger.is_shared() && is_leader(),

@@ -12,6 +12,7 @@ mod durability;
 mod formats;
 mod gateway;
 mod harness;
+mod isolation;
 mod layout;
 mod mcp;
 mod presets;

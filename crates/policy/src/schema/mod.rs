@@ -1,5 +1,10 @@
 //! Checks a call's arguments against its tool's JSON Schema, in bounded time.
 
+mod lookaround;
+mod pattern;
+
+use jsonschema::ValidationError;
+use jsonschema::error::ValidationErrorKind;
 use serde_json::{Map, Value, json};
 use wardkey_evidence::json::Object;
 
@@ -87,7 +92,16 @@ const MAX_RESCANS: usize = 4;
 const MAX_EXPLAINED_ITEMS: usize = 5_000;
 
 /// A schema that is ready to check calls, in bounded time.
-pub struct Schema(Option<jsonschema::Validator>);
+#[derive(Default)]
+pub struct Schema {
+    /// The library's own validator. Absent if nothing can be checked.
+    plain: Option<jsonschema::Validator>,
+    /// The validator to use if `plain` would backtrack on a pattern. Verdicts before format 4 were
+    /// given by `plain` all the same.
+    metered: Option<jsonschema::Validator>,
+    /// Whether `metered` still backtracks on the arguments' keys.
+    backtracks_on_keys: bool,
+}
 
 impl Schema {
     /// Compiles a schema that a policy declares.
@@ -131,7 +145,7 @@ impl Schema {
         };
         Self::build(schema, false)
             .or_else(|_| outline())
-            .unwrap_or(Self(None))
+            .unwrap_or_default()
     }
 
     /// Whether a published schema can be checked whole.
@@ -145,50 +159,83 @@ impl Schema {
             subschemas: 0,
         }
         .visit(schema, 0, 0)?;
-        jsonschema::options()
-            .should_validate_formats(checks_formats)
-            .build(schema)
-            .map(Some)
-            .map(Self)
-            .map_err(|error| {
-                let pointer = error.instance_path().to_string();
-                let types =
-                    "; the types are string, number, integer, boolean, array, object and null";
-                format!(
-                    "this is not a usable JSON Schema{}: {error}{}",
-                    at(&pointer),
-                    if pointer.ends_with("/type") {
-                        types
-                    } else {
-                        ""
-                    }
-                )
+        let options = || jsonschema::options().should_validate_formats(checks_formats);
+        let build = || {
+            let [on_values, on_keys] = pattern::find_backtracking(schema);
+            let metered = (on_values || on_keys).then(|| {
+                options()
+                    .with_keyword("pattern", pattern::compile)
+                    .build(schema)
+            });
+            Ok(Self {
+                plain: Some(options().build(schema)?),
+                metered: metered.transpose()?,
+                backtracks_on_keys: on_keys,
             })
+        };
+        build().map_err(|error: ValidationError<'_>| {
+            let pointer = error.instance_path().to_string();
+            let types = "; the types are string, number, integer, boolean, array, object and null";
+            format!(
+                "this is not a usable JSON Schema{}: {error}{}",
+                at(&pointer),
+                if pointer.ends_with("/type") {
+                    types
+                } else {
+                    ""
+                }
+            )
+        })
     }
 
     /// Checks `arguments`. The error gives the first fault, without the value at fault, which may
     /// be large.
     pub fn check(&self, arguments: &Object) -> Result<(), String> {
-        let Some(validator) = &self.0 else {
+        self.check_as(arguments, true)
+    }
+
+    /// Checks `arguments` for a [strict](crate::Facts::strict) verdict, or for any other.
+    pub(crate) fn check_as(&self, arguments: &Object, is_strict: bool) -> Result<(), String> {
+        let Some(plain) = &self.plain else {
             return Ok(());
         };
         // Validate the exact form, so that calls with one digest get one answer.
         let text = arguments.exact();
         let arguments = serde_json::from_str(&text).map_err(|error| error.to_string())?;
-        if count_items(&arguments) > MAX_EXPLAINED_ITEMS {
-            return if validator.is_valid(&arguments) {
-                Ok(())
-            } else {
-                Err(String::new())
-            };
+        match self.metered.as_ref().filter(|_| is_strict) {
+            Some(metered) => pattern::within_budget(text.len(), || {
+                if self.backtracks_on_keys {
+                    pattern::charge_for_keys(&arguments)?;
+                }
+                validate(metered, &arguments)
+            }),
+            None => validate(plain, &arguments),
         }
-        validator.validate(&arguments).map_err(|error| {
-            let path = error.instance_path().to_string();
-            error
-                .masked_with(format!("args{}", path.replace('/', ".")))
-                .to_string()
-        })
     }
+
+    pub(crate) fn has_backtracking_patterns(&self) -> bool {
+        self.metered.is_some()
+    }
+}
+
+fn validate(validator: &jsonschema::Validator, arguments: &Value) -> Result<(), String> {
+    if count_items(arguments) > MAX_EXPLAINED_ITEMS {
+        return if validator.is_valid(arguments) {
+            Ok(())
+        } else {
+            Err(String::new())
+        };
+    }
+    validator.validate(arguments).map_err(|error| {
+        let name = format!(
+            "args{}",
+            error.instance_path().to_string().replace('/', ".")
+        );
+        match error.kind() {
+            ValidationErrorKind::Custom { message, .. } => format!("{name} {message}"),
+            _ => error.masked_with(name).to_string(),
+        }
+    })
 }
 
 /// Makes a published schema accept what its server's own library may. Pydantic takes a list with
