@@ -68,6 +68,7 @@ pub use people::accounts::{Invitation, SignInChallenge};
 pub use people::undo::{Reversal, Toolbox};
 pub use server::ServerOperations;
 pub use server::rotation::{reseal, switch_key};
+pub use sessions::begun_calls::Destination;
 pub use sessions::budgets::{Charge, Reservation};
 pub use sessions::turn::Turn;
 

@@ -127,3 +127,8 @@ pub(crate) fn policy_file(digest: &Hash) -> String {
 pub(crate) fn rollback(root: &Hash) -> String {
     format!("rollback/{root}")
 }
+
+/// A model call that has begun, and has no event yet.
+pub(crate) fn begun_call(id: impl Display) -> String {
+    format!("begun/{id}")
+}

@@ -133,7 +133,7 @@ fn in_folder(folder: &Path) -> Location {
     Location {
         folder: folder.to_owned(),
         database: None,
-        clock: None,
+        clocks: None,
     }
 }
 

@@ -19,7 +19,7 @@ pub(crate) struct Job {
     /// Grows with each job of the ledger.
     pub(crate) number: u64,
     pub(crate) queued_at: Instant,
-    pub(crate) _place: Share,
+    pub(crate) place: Share,
 }
 
 #[derive(Default)]

@@ -99,7 +99,7 @@ impl Lanes {
             queue,
             number: state.pushed,
             queued_at: Instant::now(),
-            _place: place,
+            place,
         };
         state.lanes.entry(workspace.clone()).or_default().push(job);
         if is_new {

@@ -11,6 +11,7 @@ use wardkey_shares::{Holder, Pool, Turns};
 
 use crate::database::Database;
 use crate::keyring::Keyring;
+use crate::timekeeper::Timekeeper;
 use crate::watch::Watchers;
 use crate::writer::{FinishedJob, Writer};
 use crate::{
@@ -35,9 +36,15 @@ pub struct Ledger {
 }
 
 /// A write that will run whether or not anybody waits for it.
+#[derive(Debug)]
 pub struct Queued<T, E>(oneshot::Receiver<Result<T, E>>);
 
 impl<T, E: From<LedgerError>> Queued<T, E> {
+    /// Whether the write has yet to be answered.
+    pub fn is_waiting(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Waits until the write is on disk, or has done nothing.
     pub async fn committed(self) -> Result<T, E> {
         let span = if Span::current().is_none() {
@@ -59,6 +66,7 @@ pub(crate) type RollbackHandler = fn(&mut Transaction<'_>, u64) -> Result<(), Le
 pub(crate) struct Shared {
     pub(crate) database: Box<dyn Database>,
     pub(crate) keyring: Keyring,
+    pub(crate) timekeeper: Timekeeper,
     pub(crate) watchers: Arc<Watchers>,
     pub(crate) on_rollback: OnceLock<RollbackHandler>,
     /// Names the ledger in its checkpoints.

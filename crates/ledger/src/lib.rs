@@ -14,6 +14,7 @@
 //! - `sqlite` and `postgres` implement the traits of `database`. `tls` checks PostgreSQL's
 //!   certificate.
 //! - `secrets` is the file of keys, `keyring` finds the keys in use, and `rotation` changes one.
+//! - `timekeeper` keeps the ledger's time steady when the clock jumps.
 //! - `copy` backs up, restores and migrates a ledger.
 //! - `clock`, `error`, `files` and `workspace` hold the small types and helpers that the rest use.
 
@@ -37,6 +38,7 @@ mod sealed;
 mod secrets;
 mod snapshot;
 mod sqlite;
+mod timekeeper;
 mod tls;
 mod transaction;
 mod tree;
@@ -45,7 +47,7 @@ mod watch;
 mod workspace;
 mod writer;
 
-pub use clock::Clock;
+pub use clock::{Clock, Clocks};
 pub use copy::{Restoration, back_up, migrate, restore};
 pub use database::Index;
 pub use database_url::DatabaseUrl;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::files::make_folder;
-use crate::{Clock, DatabaseUrl, OpenError, secrets};
+use crate::{Clocks, DatabaseUrl, OpenError, secrets};
 
 /// Where a ledger is.
 #[derive(Clone)]
@@ -12,8 +12,8 @@ pub struct Location {
     pub folder: PathBuf,
     /// The ledger's PostgreSQL database. Without one, the ledger uses SQLite.
     pub database: Option<DatabaseUrl>,
-    /// A clock to use in place of the database's.
-    pub clock: Option<Clock>,
+    /// Clocks to use in place of the database's and the machine's.
+    pub clocks: Option<Clocks>,
 }
 
 pub(crate) type Result<T> = std::result::Result<T, OpenError>;

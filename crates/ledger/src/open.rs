@@ -12,8 +12,9 @@ use crate::location::{Purpose, Result};
 use crate::postgres::Postgres;
 use crate::secrets::{Secrets, random_bytes};
 use crate::sqlite::{self, Sqlite};
+use crate::timekeeper::Timekeeper;
 use crate::watch::Watchers;
-use crate::{Ledger, Location, OpenError, Workspace, random};
+use crate::{Clock, Ledger, Location, OpenError, Workspace, random};
 
 impl Location {
     /// Opens the location's database, and runs `prepare` on it while no other process that is
@@ -115,7 +116,12 @@ impl Ledger {
         (node, watchers): (u64, Arc<Watchers>),
     ) -> Result<Self> {
         let keyring = keyring(location, &*database, &identity)?;
+        let steady = location
+            .clocks
+            .as_ref()
+            .map_or_else(Clock::steady, |clocks| clocks.steady.clone());
         Ok(Self::start(Shared {
+            timekeeper: Timekeeper::new(steady),
             database,
             keyring,
             watchers,

@@ -11,6 +11,7 @@ use wardkey_evidence::{Hash, SigningKey, Timestamp, json};
 use crate::database::{Changes, Head, Result, Source, StoredEvent};
 use crate::keyring::Keys;
 use crate::ledger::Shared;
+use crate::timekeeper::Moment;
 use crate::{LedgerError, Wanted, Workspace};
 
 /// A workspace's state at one moment. Inside a write, it includes what has been written so far.
@@ -20,7 +21,7 @@ pub struct View<'a> {
     pub(crate) keys: Arc<Keys>,
     pub(crate) source: &'a dyn Source,
     pub(crate) committed: Head,
-    now: Timestamp,
+    moment: Moment,
     /// The changes of the earlier writes of this batch.
     pub(crate) batch: Changes,
     /// The changes of the write in progress.
@@ -34,7 +35,8 @@ impl<'a> View<'a> {
         source: &'a dyn Source,
     ) -> Result<Self> {
         let committed = source.head()?;
-        let now = source.now()?.max(committed.time);
+        let last_event = (committed.tree.size() > 0).then_some(committed.time);
+        let moment = shared.timekeeper.read(workspace, source.now()?, last_event);
         let keys = shared.keyring.keys(source.keyring()?);
         shared.database.set_usable(keys.is_ok());
         Ok(Self {
@@ -43,7 +45,7 @@ impl<'a> View<'a> {
             keys: keys?,
             source,
             committed,
-            now,
+            moment,
             batch: Changes::default(),
             current: Changes::default(),
         })
@@ -54,9 +56,30 @@ impl<'a> View<'a> {
         self.workspace
     }
 
-    /// The database's time, which is never before the chain's last event, whatever the clock does.
+    /// The ledger's time. It follows the database's clock, but never goes back or stands still.
     pub fn now(&self) -> Timestamp {
-        self.now
+        self.moment.now
+    }
+
+    /// Whether the clock has jumped since `then`, so that more time may have passed than
+    /// [`Self::now`] shows.
+    pub fn is_age_unknown(&self, then: Timestamp) -> bool {
+        self.moment.unknown_since.is_some_and(|since| then <= since)
+    }
+
+    /// The time by which to erase. No wrong clock has moved it ahead.
+    pub fn erasure_time(&self) -> Timestamp {
+        self.moment.settled.min(self.moment.clock)
+    }
+
+    /// Like [`Self::erasure_time`], for what is dated `then`. If that is after the clock, the chain
+    /// is ahead of the clock, and only the chain's time can tell its age.
+    pub fn erasure_time_for(&self, then: Timestamp) -> Timestamp {
+        if then > self.moment.clock {
+            self.moment.settled
+        } else {
+            self.erasure_time()
+        }
     }
 
     /// How many events the chain has.

@@ -68,7 +68,9 @@ struct Batch {
 impl Batch {
     /// Runs one write, and returns whether its changes are kept. A write that panics loses its own
     /// changes, and no others.
-    fn run(&mut self, transaction: &mut Transaction<'_>, run: Run) -> bool {
+    fn run(&mut self, transaction: &mut Transaction<'_>, job: Job) -> bool {
+        let Job { run, place, .. } = job;
+        drop(place);
         let done = catch_unwind(AssertUnwindSafe(|| run(transaction))).ok();
         let is_kept = done.as_ref().is_some_and(|done| done.keep);
         transaction.end_write(is_kept);
@@ -208,7 +210,7 @@ impl WriterState {
         prefetch::fetch_all(transaction, plans)?;
         let began = Instant::now();
         while let Some(job) = jobs.pop_front() {
-            batch.run(transaction, job.run);
+            batch.run(transaction, job);
             if began.elapsed() > MAX_BATCH_TIME {
                 break;
             }
@@ -229,9 +231,10 @@ impl WriterState {
             let Some(job) = self.lanes.take(&workspace, 1).pop_front() else {
                 break;
             };
-            let (holder, _) = job.queue;
+            let holder = job.queue.0.clone();
             is_mixed |= *first.get_or_insert_with(|| holder.clone()) != holder;
-            may_linger &= batch.run(transaction, job.run) && job.prefetch_plan.has_deferred_commit;
+            may_linger &= job.prefetch_plan.has_deferred_commit;
+            may_linger &= batch.run(transaction, job);
             let time = began.elapsed();
             let is_contended = || is_mixed || self.lanes.are_others_waiting(&workspace, &holder);
             if time > MAX_BATCH_TIME || time > CONTENDED_BATCH_TIME && is_contended() {

@@ -28,7 +28,7 @@ fn open_sqlite(folder: &TempDir) -> std::result::Result<Ledger, OpenError> {
     Ledger::open(&Location {
         folder: folder.path().to_owned(),
         database: None,
-        clock: None,
+        clocks: None,
     })
 }
 
@@ -334,7 +334,7 @@ async fn time_never_goes_back_behind_the_chain() {
     );
     let source = Arc::clone(&micros);
     let clock = Clock::new(move || Timestamp::from_micros(source.load(Ordering::SeqCst)));
-    let ledger = Ledger::open(&database::location(folder.path(), Some(clock))).unwrap();
+    let ledger = Ledger::open(&database::location(folder.path(), Some(clock.into()))).unwrap();
     write(&ledger, |tx| append(tx, "x")).await.unwrap();
     micros.store(1_000, Ordering::SeqCst);
     assert_eq!(

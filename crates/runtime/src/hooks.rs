@@ -180,7 +180,7 @@ async fn request(
         .runtime
         .gate
         .for_agents()
-        .reserve(&context.caller, turn, step, prompt.clone())
+        .reserve(&context.caller, turn, step, prompt.clone(), None)
         .await?;
     let message = |message: &wardkey_processors::Message| Message {
         id: Some(message.id).filter(|id| *id < context.admission.given.messages),

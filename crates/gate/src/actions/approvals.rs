@@ -181,7 +181,11 @@ pub(crate) fn reuse_approval(tx: &mut Transaction<'_>, record: &mut ActionRecord
     };
     let judgement = record.action().judgement();
     let has_use = reuse.number <= reuse.approval.uses.min(judgement.verdict.terms.uses);
-    if has_use && policy == judgement.policy && tx.now() < reuse.approval.expires_at {
+    if has_use
+        && policy == judgement.policy
+        && tx.now() < reuse.approval.expires_at
+        && !may_have_lapsed(tx, Some(reuse.seq))?
+    {
         tx.put(
             reusable_approval_key(record),
             &ReusableApproval {
@@ -195,13 +199,29 @@ pub(crate) fn reuse_approval(tx: &mut Transaction<'_>, record: &mut ActionRecord
 }
 
 /// Cancels an approved action if a key that approved it has been revoked, since that key may have
-/// been stolen.
-pub(crate) fn withdraw_revoked(tx: &mut Transaction<'_>, record: &mut ActionRecord) -> Result<()> {
-    if record.action().state() == State::Allowed && is_approver_revoked(tx, record)? {
-        let reason = "a key that approved it has been revoked".to_owned();
-        cancel(tx, record, Actor::server(), reason)?;
-    }
-    Ok(())
+/// been stolen, or if nobody knows how old the approval is.
+pub(crate) fn withdraw_if_in_doubt(
+    tx: &mut Transaction<'_>,
+    record: &mut ActionRecord,
+) -> Result<()> {
+    let reason = if record.action().state() != State::Allowed {
+        return Ok(());
+    } else if is_approver_revoked(tx, record)? {
+        "a key that approved it has been revoked"
+    } else if may_have_lapsed(tx, record.events().review)? {
+        "the server's clock has jumped since it was approved"
+    } else {
+        return Ok(());
+    };
+    cancel(tx, record, Actor::server(), reason.to_owned())
+}
+
+/// Whether the clock has jumped since the approval at `seq`, if there is one.
+pub(crate) fn may_have_lapsed(view: &View<'_>, seq: Option<u64>) -> Result<bool> {
+    let Some(seq) = seq else {
+        return Ok(false);
+    };
+    Ok(view.is_age_unknown(view.event(seq)?.unverified_body()?.occurred_at))
 }
 
 /// Whether a key that approved the action has been revoked.

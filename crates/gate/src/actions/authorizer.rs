@@ -212,7 +212,7 @@ impl Authorizer<'_> {
         claim: Hash,
         charges: ClaimCharges,
     ) -> Result<bool> {
-        approvals::withdraw_revoked(tx, record)?;
+        approvals::withdraw_if_in_doubt(tx, record)?;
         if record.action().state() != State::Allowed {
             return Ok(false);
         }

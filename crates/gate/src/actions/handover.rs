@@ -121,7 +121,9 @@ impl Handovers {
         let Some((at, mut record)) = fitting.pop() else {
             return Ok(None);
         };
-        record.is_interchangeable |= self.deliveries.remove(at).is_interchangeable;
+        if self.deliveries.remove(at).is_interchangeable {
+            record.set_interchangeable(tx)?;
+        }
         for second in self
             .deliveries
             .iter_mut()

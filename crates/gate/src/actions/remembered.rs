@@ -5,7 +5,7 @@ use wardkey_policy::action::{Action, Remembered, State};
 use wardkey_policy::record::{PolicyId, Remember};
 use wardkey_policy::{Call, Policy};
 
-use super::approvals::is_approver_revoked;
+use super::approvals::{is_approver_revoked, may_have_lapsed};
 use super::record::ActionRecord;
 use crate::sessions::session::{self, Session};
 use crate::{GateError, Result, ReviewDecision};
@@ -60,6 +60,9 @@ pub(crate) fn in_force(
     policy: PolicyId,
 ) -> Result<Option<Remembered>> {
     match record.action().remembered_at(view.now(), policy) {
+        Some(terms) if terms.until.is_some() && may_have_lapsed(view, record.events().review)? => {
+            Ok(None)
+        }
         Some(terms) if !is_approver_revoked(view, record)? => Ok(Some(terms)),
         _ => Ok(None),
     }

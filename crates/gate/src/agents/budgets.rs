@@ -6,10 +6,13 @@ use wardkey_policy::budget::{Estimate, RunUsage};
 use wardkey_policy::record::Channel;
 use wardkey_policy::{LabelSet, Permission, Source};
 
+use crate::sessions::begun_calls::BegunCall;
 use crate::sessions::budgets::{Day, allowance};
 use crate::sessions::runs::Run;
 use crate::sessions::session;
-use crate::{AgentOperations, Caller, GateError, Reservation, Result, Turn, record_keys};
+use crate::{
+    AgentOperations, Caller, Destination, GateError, Reservation, Result, Turn, limits, record_keys,
+};
 
 /// What a step's request shows of its session.
 #[derive(Clone, Debug, Default)]
@@ -56,18 +59,23 @@ impl AgentOperations<'_> {
     }
 
     /// Reserves what a model call may cost, or refuses the call, and labels the session for its
-    /// `prompt`.
+    /// `prompt`. A call with a `destination` is the server's, and is recorded even if the server stops.
     ///
     /// The labels are on disk first, in a write of their own. The reservation does not wait for the
     /// disk: its turn under the workspace's lock is enough to keep calls from overspending
-    /// together, and a crash in the next few milliseconds forgets one estimate.
+    /// together. Call [`Self::secure`] before anything of the reply is passed on.
     pub async fn reserve(
         self,
         caller: &Caller,
         turn: &Turn,
         call: Estimate,
         prompt: Prompt,
+        destination: Option<Destination>,
     ) -> Result<Reservation> {
+        limits::label(
+            "model",
+            destination.as_ref().map(|destination| &destination.model),
+        )?;
         self.label(caller, turn, prompt.tools, prompt.labels)
             .await?;
         let turn = turn.tags(&self.gate.tagger(caller), caller);
@@ -107,7 +115,17 @@ impl AgentOperations<'_> {
                     }
                 })?;
                 let spend = call.with_output(call.output_tokens.min(allowance.output_tokens));
+                let begun = destination.map(|destination| BegunCall {
+                    node: tx.node(),
+                    actor: caller.actor(),
+                    turn,
+                    destination,
+                    day: day.number,
+                    spend,
+                });
                 let reservation = Reservation {
+                    begun: begun.map(|begun| begun.save(tx)).transpose()?,
+                    write: None,
                     day: day.number,
                     spend,
                     allowance,
@@ -127,11 +145,25 @@ impl AgentOperations<'_> {
             },
         )?;
         match receiver.await {
-            Ok(reservation) => Ok(reservation),
+            Ok(reservation) => Ok(Reservation {
+                write: Some(queued),
+                ..reservation
+            }),
             Err(_) => {
                 queued.committed().await?;
                 Err(LedgerError::Uncertain.into())
             }
         }
+    }
+
+    /// Waits until `reservation` is on disk. It is there already unless the provider was very quick.
+    pub async fn secure(self, caller: &Caller, reservation: &mut Reservation) -> Result<()> {
+        let Some(write) = reservation.write.take() else {
+            return Ok(());
+        };
+        if write.is_waiting() {
+            self.gate.hasten(caller);
+        }
+        write.committed().await
     }
 }

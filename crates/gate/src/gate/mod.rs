@@ -143,6 +143,13 @@ impl Gate {
         let _ = self.ledger.write(last, |_| Ok::<_, GateError>(())).await;
     }
 
+    /// Has the caller's queued writes committed now, and not put off to share a later commit.
+    pub fn hasten(&self, caller: &Caller) {
+        let _ = self
+            .ledger
+            .queue(caller, Prefetch::default(), |_| Ok::<_, GateError>(()));
+    }
+
     /// Runs a read on a caller's behalf.
     pub async fn read<T: Send + 'static>(
         &self,

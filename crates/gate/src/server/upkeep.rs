@@ -72,10 +72,9 @@ type DueWork = (Vec<String>, Vec<(u64, String)>);
 fn due_work(view: &Snapshot<'_>, policies: &PolicyCache) -> Result<DueWork> {
     let mut old = Vec::new();
     if let Some(days) = policies.active(view)?.policy.document().retention_days {
-        let cutoff = view.now().minus_days(days);
         for seq in view.oldest_erasable(ITEMS_PER_WRITE)? {
             let body = view.event(seq)?.unverified_body()?;
-            if body.occurred_at > cutoff {
+            if body.occurred_at > view.erasure_time_for(body.occurred_at).minus_days(days) {
                 break;
             }
             old.push((seq, body.subject));

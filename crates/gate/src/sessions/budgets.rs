@@ -9,7 +9,7 @@ use wardkey_policy::document::Mode;
 
 use super::runs::Run;
 use super::turn::TurnTags;
-use crate::{GateError, Result, record_keys};
+use crate::{GateError, Pending, Result, record_keys};
 
 const MICROS_PER_DAY: i64 = 24 * 60 * 60 * 1_000_000;
 
@@ -20,6 +20,10 @@ pub struct Reservation {
     pub(crate) day: i64,
     pub(crate) spend: Spend,
     pub(crate) allowance: Allowance,
+    /// The key of the record that says that the call has begun, if the server makes it.
+    pub(crate) begun: Option<String>,
+    /// The write that made the reservation, until it is known to be on disk.
+    pub(crate) write: Option<Pending<()>>,
 }
 
 impl Reservation {
@@ -46,38 +50,47 @@ pub struct Charge {
 }
 
 impl Charge {
-    /// Replaces the reservation with what the call used, in the run's usage and the agent's day. A
-    /// reservation from an earlier day gives nothing back to today.
+    /// Replaces the reservation with what the call used.
     pub(crate) fn settle(
         self,
         tx: &mut Transaction<'_>,
         agent: &str,
         turn: &TurnTags,
     ) -> Result<()> {
-        let Self {
-            spend,
-            reservation,
-            is_step,
-        } = self;
-        Run::update(tx, turn, |usage, now| {
-            usage.tick(now);
-            usage.settle(
-                reservation
-                    .as_ref()
-                    .map(Reservation::spend)
-                    .unwrap_or_default(),
-                spend,
-            );
-            if is_step {
-                usage.count_step();
+        if self.is_step {
+            Run::update(tx, turn, |usage, _| usage.count_step())?;
+        }
+        let mut reserved = (0, Spend::default());
+        if let Some(reservation) = self.reservation {
+            reserved = (reservation.day, reservation.spend);
+            if let Some(begun) = reservation.begun {
+                tx.remove(begun);
             }
-        })?;
-        let day = Day::today(tx, agent)?;
-        let reserved = reservation
-            .filter(|reservation| reservation.day == day.number)
-            .map_or(0, |reservation| reservation.spend.nanousd);
-        day.settle(reserved, spend.nanousd).save(tx, agent)
+        }
+        replace_reservation(tx, agent, turn, reserved, self.spend)
     }
+}
+
+/// Replaces what was reserved on a day with what was `spent`, in the run's usage and the agent's day.
+/// A reservation from an earlier day gives nothing back to today.
+pub(crate) fn replace_reservation(
+    tx: &mut Transaction<'_>,
+    agent: &str,
+    turn: &TurnTags,
+    (reserved_on, reserved): (i64, Spend),
+    spent: Spend,
+) -> Result<()> {
+    Run::update(tx, turn, |usage, now| {
+        usage.tick(now);
+        usage.settle(reserved, spent);
+    })?;
+    let day = Day::today(tx, agent)?;
+    let given_back = if reserved_on == day.number {
+        reserved.nanousd
+    } else {
+        0
+    };
+    day.settle(given_back, spent.nanousd).save(tx, agent)
 }
 
 /// What an agent has spent and reserved on one UTC day.

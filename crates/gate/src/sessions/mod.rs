@@ -1,5 +1,6 @@
 //! What is kept of each session and run: its owner, labels, usage and stored values.
 
+pub(crate) mod begun_calls;
 pub(crate) mod budgets;
 pub(crate) mod inputs;
 pub(crate) mod runs;

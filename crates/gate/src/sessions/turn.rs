@@ -111,7 +111,7 @@ impl Turn {
 }
 
 /// A [`Turn`] with keyed hashes in place of its names.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub(crate) struct TurnTags {
     pub(crate) session: Hash,
     pub(crate) run: Hash,

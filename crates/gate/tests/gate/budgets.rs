@@ -1,7 +1,7 @@
 //! Budgets and running totals.
 
 use wardkey_evidence::Hash;
-use wardkey_gate::{Charge, GateError, Prompt, Reservation, ReviewDecision, Turn};
+use wardkey_gate::{Charge, Destination, GateError, Prompt, Reservation, ReviewDecision, Turn};
 use wardkey_policy::budget::{Estimate, Limit, Spend};
 use wardkey_policy::record::{Channel, Input, Status};
 use wardkey_policy::{Call, Cause};
@@ -51,7 +51,7 @@ impl Shop {
     async fn reserve(&self, run: &str) -> Result<Reservation, GateError> {
         self.gate
             .for_agents()
-            .reserve(&self.agent, &turn(run), STEP, Prompt::default())
+            .reserve(&self.agent, &turn(run), STEP, Prompt::default(), None)
             .await
     }
 
@@ -69,6 +69,47 @@ impl Shop {
             .await
             .unwrap();
     }
+}
+
+#[tokio::test]
+async fn a_model_call_that_a_stop_cuts_off_is_recorded_once_with_its_reservation() {
+    let shop = Shop::open().await;
+    let destination = Destination {
+        model: "large".to_owned(),
+        provider: "far".to_owned(),
+    };
+    let agents = shop.gate.for_agents();
+    let turn = turn("r");
+    let reserving = agents.reserve(
+        &shop.agent,
+        &turn,
+        STEP,
+        Prompt::default(),
+        Some(destination),
+    );
+    let mut reservation = reserving.await.unwrap();
+    agents.secure(&shop.agent, &mut reservation).await.unwrap();
+    shop.gate.for_server().abandon_dispatches().await.unwrap();
+    assert!(!shop.export().await.contains("model_completed"));
+
+    let shop = shop.restart();
+    for _ in 0..2 {
+        shop.gate.for_server().abandon_dispatches().await.unwrap();
+    }
+    let export = shop.export().await;
+    let events = Vec::from_iter(
+        export
+            .lines()
+            .filter(|line| line.contains("model_completed")),
+    );
+    let event: serde_json::Value = serde_json::from_str(events[0]).unwrap();
+    let payload = &event["event"]["payload"]["record"];
+    assert_eq!(
+        (events.len(), &payload["ending"], &payload["model"]),
+        (1, &"failed".into(), &"large".into())
+    );
+    assert_eq!(payload["charged"]["tokens"], reservation.spend().tokens);
+    shop.assert_sound().await;
 }
 
 #[tokio::test]

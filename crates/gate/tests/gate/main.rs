@@ -4,6 +4,7 @@
 mod access;
 mod audit;
 mod budgets;
+mod clock;
 #[path = "../../../ledger/tests/database/mod.rs"]
 mod database;
 mod device;

@@ -11,7 +11,7 @@ use wardkey_gate::{
     ActionId, Answer, Caller, ClaimToken, Gate, GateError, Review, ReviewDecision, Runner, Secret,
     Summary, ToolResult,
 };
-use wardkey_ledger::{Clock, Ledger, Workspace};
+use wardkey_ledger::{Clock, Clocks, Ledger, Workspace};
 use wardkey_policy::action::State;
 use wardkey_policy::record::{Output, Status};
 use wardkey_policy::{Call, Policy, Role};
@@ -41,6 +41,8 @@ pub(crate) struct Shop {
     pub(crate) reviewer: Caller,
     pub(crate) observer: Caller,
     micros: Arc<AtomicI64>,
+    /// How far the clock is from the true time.
+    error: Arc<AtomicI64>,
     pub(crate) folder: TempDir,
 }
 
@@ -143,16 +145,28 @@ pub(crate) async fn caller(gate: &Gate, admin: &Caller, name: &str, role: Role) 
     gate.authenticate(secret.expose()).await.unwrap()
 }
 
+fn open_gate(folder: &TempDir, micros: &Arc<AtomicI64>, error: &Arc<AtomicI64>) -> Gate {
+    let clock = |error: Arc<AtomicI64>| {
+        let micros = Arc::clone(micros);
+        Clock::new(move || {
+            Timestamp::from_micros(micros.load(Ordering::SeqCst) + error.load(Ordering::SeqCst))
+        })
+    };
+    let clocks = Clocks {
+        wall: clock(Arc::clone(error)),
+        steady: clock(Arc::default()),
+    };
+    Gate::new(Ledger::open(&database::location(folder.path(), Some(clocks))).unwrap())
+}
+
 impl Shop {
     pub(crate) async fn open() -> Self {
         let (folder, micros) = (
             tempfile::tempdir().unwrap(),
             Arc::new(AtomicI64::new(1_800_000_000_000_000)),
         );
-        let clock = Arc::clone(&micros);
-        let clock = Clock::new(move || Timestamp::from_micros(clock.load(Ordering::SeqCst)));
-        let gate =
-            Gate::new(Ledger::open(&database::location(folder.path(), Some(clock))).unwrap());
+        let error = Arc::default();
+        let gate = open_gate(&folder, &micros, &error);
         gate.for_admins()
             .follow_file(policy(POLICY), None)
             .await
@@ -173,12 +187,26 @@ impl Shop {
             gate,
             admin,
             micros,
+            error,
             folder,
         }
     }
 
     pub(crate) fn pass_seconds(&self, seconds: i64) {
         self.micros.fetch_add(seconds * 1_000_000, Ordering::SeqCst);
+    }
+
+    /// Makes the clock wrong by this many seconds.
+    pub(crate) fn set_clock_error(&self, seconds: i64) {
+        self.error.store(seconds * 1_000_000, Ordering::SeqCst);
+    }
+
+    pub(crate) fn restart(self) -> Self {
+        drop(self.gate);
+        Self {
+            gate: open_gate(&self.folder, &self.micros, &self.error),
+            ..self
+        }
     }
 
     pub(crate) async fn activate(&self, source: &str) {

@@ -108,7 +108,7 @@ impl Postgres {
         Ok((
             Self {
                 url: url.clone(),
-                clock: location.clock.clone(),
+                clock: location.clocks.clone().map(|clocks| clocks.wall),
                 locks,
                 idle: Mutex::default(),
                 presence: None,

@@ -79,7 +79,10 @@ impl Sqlite {
         // A crash may have come between an erasure and its scrub, or between a commit and its sync.
         let needs_scrub =
             AtomicBool::new(purpose == Purpose::Serve && !scrub(&mut connection).unwrap_or(false));
-        let clock = location.clock.clone().unwrap_or_else(Clock::system);
+        let clock = location
+            .clocks
+            .clone()
+            .map_or_else(Clock::system, |clocks| clocks.wall);
         let inode = inode(&path);
         let writer = Mutex::new(connection);
         Ok(Self {

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use wardkey_evidence::Hash;
-use wardkey_ledger::{Clock, Location};
+use wardkey_ledger::{Clocks, Location};
 
 /// The URL of the database that goes with a test's folder, if that is PostgreSQL.
 pub(crate) fn url(folder: &Path) -> Option<String> {
@@ -19,11 +19,11 @@ pub(crate) fn url(folder: &Path) -> Option<String> {
     Some(format!("{server}?options=-csearch_path%3D{schema}"))
 }
 
-pub(crate) fn location(folder: &Path, clock: Option<Clock>) -> Location {
+pub(crate) fn location(folder: &Path, clocks: Option<Clocks>) -> Location {
     Location {
         folder: folder.to_owned(),
         database: url(folder).map(|url| url.parse().unwrap()),
-        clock,
+        clocks,
     }
 }
 

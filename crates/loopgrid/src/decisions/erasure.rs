@@ -64,7 +64,9 @@ pub(crate) async fn erase_expired(workspace_access: &WorkspaceAccess<'_>) -> Res
             let oldest: Vec<(Timestamp, DecisionId, u32)> =
                 view.under(record_keys::EXPIRIES, ERASURES_PER_WRITE)?;
             Ok(Vec::from_iter(
-                oldest.into_iter().take_while(|(at, ..)| *at <= view.now()),
+                oldest
+                    .into_iter()
+                    .take_while(|(at, ..)| *at <= view.erasure_time()),
             ))
         });
         let due = due.await?;

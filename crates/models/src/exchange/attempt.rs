@@ -176,11 +176,7 @@ impl Attempt<'_> {
         };
         // A metering filter in the next step must see this step's cost, so wait for the commit.
         if let Some(recorded) = recorder.record()?.filter(|_| is_metered) {
-            self.context
-                .runtime
-                .gate
-                .catch_up(&self.context.caller)
-                .await;
+            self.context.runtime.gate.hasten(&self.context.caller);
             recorded.committed().await?;
         }
         ended

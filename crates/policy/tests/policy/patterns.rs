@@ -63,14 +63,14 @@ fn a_long_text_gets_its_true_answer_from_a_pattern_with_lookaheads() {
     let password = || json!({ "pattern": "(?=.*[A-Z])(?=.*[0-9]).{8,}" });
     let long = "a".repeat(100_000);
     assert!(reason(password(), json!(long)).contains("args.text does not match"));
-    assert!(reason(password(), json!(format!("{long}\nCorrect4Horse"))).starts_with("allowed"));
+    assert!(reason(password(), json!(format!("{long}\nCorrect4Horse"))).contains("only reads"));
 }
 
 #[test]
 fn a_pattern_that_must_backtrack_is_refused_past_its_budget_even_under_a_not() {
     let tripled = || json!({ "not": { "pattern": r"(.)\1\1" } });
-    assert!(reason(tripled(), json!("aab")).starts_with("allowed"));
-    assert!(reason(tripled(), json!("aaab")).starts_with("denied"));
+    assert!(reason(tripled(), json!("aab")).contains("only reads"));
+    assert!(reason(tripled(), json!("aaab")).contains("do not fit"));
     let long = "ab".repeat(50_000);
     assert!(reason(tripled(), json!(long)).contains("too long for the schema's patterns"));
 

@@ -22,16 +22,19 @@ fn shared_workings_give_the_verdicts_of_fresh_ones() {
         totals.paid = { tools = ['pay'], window_seconds = 60 }
         rules = [
             { id = 'much', tools = ['pay'], when = 'totals.paid > 2.0', then = 'review' },
-            { id = 'wary', tools = ['pay'], when = 'session.private && args.n.all(a, args.n.all(b, a == b))', then = 'deny' },
-            { id = 'odd', tools = ['pay'], when = 'args.n.exists(a, args.n.exists(b, a != b))', then = 'review' },
+            { id = 'wary', tools = ['pay'], when = 'session.private && args.n.all(a, size(args.text) > a)', then = 'deny' },
+            { id = 'odd', tools = ['pay'], when = 'args.n.exists(a, size(args.text) < a)', then = 'review' },
         ]";
     let policies = [
         policy(source),
         policy(&source.replace("'deny'", "'review'")),
     ];
     // The loops of one rule on the middle list fit the budget, and those of two do not.
-    for length in [2, 330, 600] {
-        let call = call("pay", &json!({ "n": vec![1; length] }).to_string());
+    for length in [2, 3_000, 6_000] {
+        let call = call(
+            "pay",
+            &json!({ "n": vec![1; length], "text": "x".repeat(64_000) }).to_string(),
+        );
         let workings = Arc::new(Workings::default());
         let shared = |index: usize| {
             policies[index]

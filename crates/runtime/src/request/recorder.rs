@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use tracing::{Instrument, Span};
 use wardkey_evidence::Hash;
 use wardkey_fields::Fields;
-use wardkey_gate::{Charge, GateError, ModelCall, Pending, Reservation};
+use wardkey_gate::{Charge, Destination, GateError, ModelCall, Pending, Reservation};
 use wardkey_http::client;
 use wardkey_policy::budget::{Estimate, Limit, Spend};
 use wardkey_policy::record::{Ending, Exchange};
@@ -129,6 +129,10 @@ impl<'a> ModelCallRecorder<'a> {
             ..self.estimate
         };
         let prompt = is_step.then_some(&admission.prompt);
+        let destination = Destination {
+            model: self.model.clone(),
+            provider: self.upstream.name.clone(),
+        };
         let deadline = Instant::now() + CROWDED_WAIT;
         let reservation = loop {
             match runtime
@@ -139,6 +143,7 @@ impl<'a> ModelCallRecorder<'a> {
                     &admission.turn,
                     call,
                     prompt.cloned().unwrap_or_default(),
+                    Some(destination.clone()),
                 )
                 .await
             {
@@ -173,6 +178,9 @@ impl<'a> ModelCallRecorder<'a> {
         };
         if did_no_work {
             self.progress = Progress::None;
+        } else if let Some(reservation) = &mut self.reservation {
+            let agents = self.context.runtime.gate.for_agents();
+            agents.secure(&self.context.caller, reservation).await?;
         }
         sent.map_err(|error| self.upstream.failure(&error))
     }

@@ -78,7 +78,7 @@ pub(super) struct Received(pub(super) Bytes);
 /// The middleware that authenticates a request and reads its body. Handlers find the caller and the
 /// body in the request's extensions.
 pub(super) async fn admit(State(api): Shared, request: Request, next: Next) -> Response {
-    let (mut parts, body) = request.into_parts();
+    let (parts, body) = request.into_parts();
     let path = parts.uri.path();
     if let Some(page) = page_for_browser(&parts) {
         return Redirect::temporary(&page).into_response();

@@ -72,7 +72,7 @@ impl Storage {
         Ok(Location {
             folder: self.data.clone(),
             database: database.map_err(|fault| anyhow!("--database: {fault}"))?,
-            clock: None,
+            clocks: None,
         })
     }
 }

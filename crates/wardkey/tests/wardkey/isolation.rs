@@ -33,7 +33,7 @@ fn stalled_uploads_refuse_only_their_own_keys_proposals_and_end_with_the_key() {
         (status == 503).then_some(())
     });
 
-    run(&mut server.client("quiet", "agent"), &refund(5));
+    run(&mut server.client("support", "agent"), &refund(5));
     admin.post("/v1/halts", &json!({ "agent": "noisy" }));
     assert_eq!(admin.send("GET", "/readyz", "").unwrap().status, 200);
 

@@ -288,6 +288,11 @@ impl ActionRecord {
         self.save(tx)
     }
 
+    pub(crate) fn set_interchangeable(&mut self, tx: &mut Transaction<'_>) -> Result<()> {
+        self.is_interchangeable = true;
+        self.save(tx)
+    }
+
     pub(crate) fn set_successor(
         &mut self,
         tx: &mut Transaction<'_>,

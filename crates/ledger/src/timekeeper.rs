@@ -1,0 +1,191 @@
+//! Turns the readings of a clock that may jump into the ledger's time, which never goes back and
+//! never stands still. `docs/recovery.md` says what an operator sees.
+//!
+//! A step forward is believed up to a limit, since a machine that was paused sees one. A step back
+//! is never followed: the time goes on from where it was, by a steady clock.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+
+use wardkey_evidence::Timestamp;
+
+use crate::{Clock, Workspace, lock};
+
+const SECOND: i64 = 1_000_000;
+const HOUR: i64 = 3_600 * SECOND;
+/// The longest step forward that a running process believes.
+const MAX_STEP: i64 = 30 * 24 * HOUR;
+/// Two clocks that are this close agree.
+const TOLERANCE: i64 = 2 * SECOND;
+/// The steady clock is slowed by one part in this many, so that its own error cannot add up.
+const SLOWING: i64 = 5_000;
+/// A gap that this process did not see pass may be a wrong clock's, if it is longer than this.
+const MAX_TRUSTED_GAP: i64 = HOUR;
+/// For how long such a gap does not count toward any erasure.
+const PROBATION: i64 = 24 * HOUR;
+
+/// The time in one workspace, at one moment.
+#[derive(Clone, Copy)]
+pub(crate) struct Moment {
+    pub(crate) now: Timestamp,
+    /// What the clock shows.
+    pub(crate) clock: Timestamp,
+    /// `now`, less the gaps that are on probation.
+    pub(crate) settled: Timestamp,
+    /// Nobody knows how much time has passed since an event at or before this one.
+    pub(crate) unknown_since: Option<Timestamp>,
+}
+
+pub(crate) struct Timekeeper {
+    steady: Clock,
+    state: Mutex<State>,
+}
+
+/// Times and spans here are in microseconds.
+#[derive(Default)]
+struct State {
+    /// The latest reading that was followed, with the steady clock's at that moment.
+    anchor: Option<(i64, i64)>,
+    /// The time at which the clock took the step forward that is not believed, while it stays there.
+    leapt_at: Option<i64>,
+    is_clock_behind: bool,
+    gaps: Gaps,
+    workspaces: HashMap<Workspace, WorkspaceTime>,
+}
+
+#[derive(Default)]
+struct WorkspaceTime {
+    /// How far its chain is ahead of the process's time.
+    lead: i64,
+    /// The chain's last event when it was found to be ahead.
+    ahead_at: Option<i64>,
+    /// The time from its last event to this process's first sight of it.
+    gaps: Gaps,
+}
+
+/// The sum of some gaps, and when their probation ends by the steady clock.
+#[derive(Default)]
+struct Gaps {
+    length: i64,
+    until: i64,
+}
+
+impl Gaps {
+    fn note(&mut self, gap: i64, steady: i64) {
+        if gap > MAX_TRUSTED_GAP {
+            self.length = self.on_probation(steady).saturating_add(gap);
+            self.until = steady + PROBATION;
+        }
+    }
+
+    fn on_probation(&self, steady: i64) -> i64 {
+        if steady < self.until { self.length } else { 0 }
+    }
+}
+
+impl Timekeeper {
+    pub(crate) fn new(steady: Clock) -> Self {
+        Self {
+            steady,
+            state: Mutex::default(),
+        }
+    }
+
+    /// The time in `workspace`, given what the clock shows and when the chain's last event was.
+    pub(crate) fn read(
+        &self,
+        workspace: &Workspace,
+        clock: Timestamp,
+        last_event: Option<Timestamp>,
+    ) -> Moment {
+        let mut state = lock(&self.state);
+        let steady = self.steady.now().as_micros();
+        let time = state.follow(clock.as_micros(), steady);
+        let has_chain = last_event.is_some();
+        let last_event = last_event.map_or(time, Timestamp::as_micros);
+        let leapt_at = state.leapt_at;
+        let gaps = state.gaps.on_probation(steady);
+        // A name with no chain may come from anybody, and is not kept.
+        let mut unkept = WorkspaceTime::default();
+        let own = if !has_chain {
+            &mut unkept
+        } else {
+            state
+                .workspaces
+                .entry(workspace.clone())
+                .or_insert_with(|| {
+                    let mut own = WorkspaceTime::default();
+                    own.gaps.note(time - last_event, steady);
+                    own
+                })
+        };
+        if last_event > time + own.lead + TOLERANCE {
+            own.lead = last_event - time;
+            own.ahead_at = Some(last_event);
+            tracing::error!(
+                %workspace,
+                seconds = own.lead / SECOND,
+                "the last event is dated after the clock. Time goes on from that event, and earlier approvals must be given again. \
+                 If the clock is wrong, set it and restart"
+            );
+            metrics::gauge!("wardkey_chain_ahead_seconds", "workspace" => workspace.to_string())
+                .set((own.lead / SECOND) as f64);
+        }
+        let now = (time + own.lead).max(last_event);
+        let unknown_since = own.ahead_at.max(leapt_at.map(|at| at + own.lead));
+        Moment {
+            now: Timestamp::from_micros(now),
+            clock,
+            settled: Timestamp::from_micros(now - gaps - own.gaps.on_probation(steady)),
+            unknown_since: unknown_since.map(Timestamp::from_micros),
+        }
+    }
+}
+
+impl State {
+    /// The process's time, given the readings of the two clocks.
+    fn follow(&mut self, clock: i64, steady: i64) -> i64 {
+        let (anchor, anchored_at) = *self.anchor.get_or_insert((clock, steady));
+        let elapsed = (steady - anchored_at).max(0);
+        let expected = anchor + elapsed - elapsed / SLOWING;
+        let step = clock - expected;
+        self.report(step, expected);
+        if !(0..=MAX_STEP).contains(&step) {
+            return expected;
+        }
+        self.gaps.note(step, steady);
+        self.anchor = Some((clock, steady));
+        clock
+    }
+
+    /// Tells the operator when the clock has left the ledger's time by `step`, or has come back.
+    fn report(&mut self, step: i64, time: i64) {
+        let was = (self.leapt_at.is_some(), self.is_clock_behind);
+        self.leapt_at = (step > MAX_STEP).then(|| self.leapt_at.unwrap_or(time));
+        self.is_clock_behind = step < -TOLERANCE;
+        let seconds = step / SECOND;
+        let error = match (self.leapt_at.is_some(), self.is_clock_behind) {
+            is if is == was => return,
+            (true, _) => {
+                tracing::error!(
+                    seconds,
+                    "the clock has jumped ahead, and is not believed. Time goes on as before, and earlier approvals must be \
+                     given again. Set the clock, or restart if it is right"
+                );
+                seconds
+            }
+            (_, true) => {
+                tracing::error!(
+                    seconds,
+                    "the clock has gone back. Time goes on as before; check the clock"
+                );
+                seconds
+            }
+            (false, false) => {
+                tracing::info!("the clock agrees with the ledger again");
+                0
+            }
+        };
+        metrics::gauge!("wardkey_clock_error_seconds").set(error as f64);
+    }
+}
