@@ -62,7 +62,7 @@ impl Config {
         let served = served.map(|name| (name.clone(), json!({ "door": "mcp" })));
         served
             .chain(reads)
-            .chain(self.sandbox.iter().flat_map(|_| builtin::catalogue()))
+            .chain(self.sandbox.iter().flat_map(builtin::catalogue))
             .collect()
     }
 
@@ -129,6 +129,12 @@ impl Setup {
             setup
                 .check_names()
                 .chain(setup.check_nesting())
+                .chain(
+                    setup
+                        .sandbox
+                        .iter()
+                        .flat_map(|sandbox| sandbox.check_waivers(policy)),
+                )
                 .chain(setup.check_undos(policy)),
         );
         setup

@@ -5,7 +5,11 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::{Ending, Environment, ExceededLimit, Folder, Launch, Limits, process_usage};
+use crate::process_usage::MAX_THREADS;
+use crate::{
+    BRIDGE_COMMAND, Ending, Environment, ExceededLimit, Folder, Launch, Limits, bridge,
+    process_usage,
+};
 
 /// The system paths that programs need to run. The rest of `/etc` may hold secrets.
 const SYSTEM: &[&str] = &[
@@ -37,18 +41,23 @@ const ISOLATION: &[&str] = &[
     "ALL",
     "--die-with-parent",
     "--new-session",
+    "--seccomp",
+    "3",
     "--proc",
     "/proc",
     "--dev",
     "/dev",
 ];
-/// The shell script that sets resource limits and runs bubblewrap. `--die-with-parent` follows the
-/// parent's thread, and a runtime's threads come and go. So a shell stays between the two, which it
-/// would not if bubblewrap were its last command.
-const WRAPPER: &str = r#"ulimit -c 0 && ulimit -d "$0" && "$@"; exit $?"#;
+/// The shell script that sets resource limits and runs bubblewrap, which reads the system-call filter
+/// from descriptor 3. `--die-with-parent` follows the parent's thread, and a runtime's threads come
+/// and go. So a shell stays between the two, which it would not if bubblewrap were its last command.
+const WRAPPER: &str = r#"ulimit -c 0 && ulimit -d "$0" || exit
+filter=$1; shift; exec 4<&0
+printf "$filter" | "$@" 3<&0 <&4 4<&-; exit $?"#;
 const PROBE: Limits = Limits {
     time: Duration::from_secs(10),
     output_bytes: 4096,
+    disk_mb: u32::MAX,
 };
 const SERVER_USAGE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -61,6 +70,8 @@ pub struct JailConfig {
     pub read: Vec<PathBuf>,
     /// Whether the command shares the host's network.
     pub network: bool,
+    /// The socket of a [`crate::Proxy`] that the command may use.
+    pub proxy: Option<PathBuf>,
     /// The memory limit for all of the command's processes together. Its `/tmp` may hold as much
     /// again.
     pub memory_mb: u32,
@@ -91,12 +102,7 @@ impl Jail {
     /// Checks `walls`, and makes a jail from them. If they would not confine a command, the error
     /// gives the cause and the remedy.
     pub fn new(walls: &JailConfig) -> Result<Self, String> {
-        if !cfg!(target_os = "linux") {
-            return Err(
-                "the sandbox needs Linux; run Wardkey in a Linux container or virtual machine"
-                    .to_owned(),
-            );
-        }
+        let filter = filter_for_printf(u64::from(walls.memory_mb) << 20)?;
         let folder = resolve(&walls.folder)?;
         if !folder.is_dir() {
             return Err(format!("{} is not a folder; name one", folder.display()));
@@ -106,6 +112,7 @@ impl Jail {
         let mut prefix = Vec::from_iter(["/bin/sh", "-c", WRAPPER].map(OsString::from));
         prefix.extend([
             (u64::from(walls.memory_mb) << 10).to_string().into(),
+            filter.into(),
             bubblewrap()?.into(),
         ]);
         prefix.extend(ISOLATION.iter().map(OsString::from));
@@ -137,12 +144,21 @@ impl Jail {
             }
             prefix.push(path.into());
         }
+        if let Some(socket) = &walls.proxy {
+            let program = std::env::current_exe().map_err(|error| error.to_string())?;
+            for (source, path) in [(&program, bridge::PROGRAM), (socket, bridge::SOCKET)] {
+                prefix.extend(["--ro-bind".into(), source.into(), path.into()]);
+            }
+        }
         prefix.extend(
             read_only
                 .into_iter()
                 .flat_map(|path| ["--remount-ro".into(), path.into()]),
         );
         prefix.extend(["--chdir".into(), folder.clone().into(), "--".into()]);
+        if walls.proxy.is_some() {
+            prefix.extend([bridge::PROGRAM, BRIDGE_COMMAND, "--"].map(OsString::from));
+        }
         Ok(Self {
             folder,
             memory_mb: walls.memory_mb,
@@ -180,7 +196,10 @@ impl Jail {
     /// another name, and a shell inside sets it.
     pub fn confine(&self, command: Vec<OsString>, mut env: Environment) -> Launch {
         env.extend(["HOME", "TMPDIR"].map(|name| (name.into(), "/tmp".into())));
-        let mut script = String::new();
+        // Within its own user namespace, the kernel counts only the jail's threads toward this, and
+        // holds any user but root to it. Dash and Bash name the limit differently.
+        let most = 2 * MAX_THREADS;
+        let mut script = format!("ulimit -u {most} 2>/dev/null || ulimit -p {most} 2>/dev/null; ");
         let mut wrapped = Environment::new();
         for (index, (name, value)) in env.into_iter().enumerate() {
             script += &format!("export \"$WARDKEY_ENV_{index}\"; unset WARDKEY_ENV_{index}; ");
@@ -201,7 +220,7 @@ impl Jail {
 
     /// Waits until the long-lived process tree under the process `root` is past a limit.
     pub async fn watch(&self, root: u32) -> ExceededLimit {
-        process_usage::watch(root, self.memory_mb, SERVER_USAGE_CHECK_INTERVAL).await
+        process_usage::watch(root, self.memory_mb, None, SERVER_USAGE_CHECK_INTERVAL).await
     }
 
     /// The jail's folder, for the file tools.
@@ -282,6 +301,18 @@ fn mounts(walls: &JailConfig, folder: &Path) -> Result<BTreeMap<PathBuf, Mount>,
     }
     mounts.insert(folder.to_owned(), Mount::Write);
     Ok(mounts)
+}
+
+/// The system-call filter, as a format from which `printf` writes its bytes.
+#[cfg(target_os = "linux")]
+fn filter_for_printf(memory_bytes: u64) -> Result<String, String> {
+    let program = crate::syscall_filter::program(memory_bytes)?;
+    Ok(program.iter().map(|byte| format!("\\{byte:o}")).collect())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn filter_for_printf(_: u64) -> Result<String, String> {
+    Err("the sandbox needs Linux; run Wardkey in a Linux container or virtual machine".to_owned())
 }
 
 fn resolve(path: &Path) -> Result<PathBuf, String> {

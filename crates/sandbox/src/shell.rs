@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt};
 
+use crate::disk_usage::DiskAllowance;
 use crate::{Environment, ExceededLimit, Jail, Pipes, ProcessTree, process_usage};
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -19,6 +20,8 @@ pub struct Limits {
     pub time: Duration,
     /// How many bytes are kept of each of the command's two output streams.
     pub output_bytes: usize,
+    /// How much the command may add to its folder.
+    pub disk_mb: u32,
 }
 
 /// What a command did.
@@ -37,7 +40,7 @@ pub enum Ending {
     Exited(i32),
     /// The command's time was up.
     TimedOut,
-    /// The command went past the limit on memory or on processes.
+    /// The command went past another limit.
     Exceeded(ExceededLimit),
 }
 
@@ -62,6 +65,7 @@ impl Jail {
         env.entry("PATH".into()).or_insert_with(|| PATH.into());
         env.entry("LANG".into()).or_insert_with(|| "C.UTF-8".into());
         let launch = self.confine(["/bin/sh", "-c", "--", script].map(Into::into).into(), env);
+        let disk = DiskAllowance::begin(&launch.folder, limits.disk_mb);
         let (
             mut tree,
             Pipes {
@@ -86,7 +90,7 @@ impl Jail {
                 let ending = tokio::select! {
                     status = tree.wait() => Ending::Exited(status?.code().unwrap_or(-1)),
                     () = tokio::time::sleep(limits.time) => Ending::TimedOut,
-                    excess = process_usage::watch(root, self.memory_mb(), USAGE_CHECK_INTERVAL) => Ending::Exceeded(excess),
+                    excess = process_usage::watch(root, self.memory_mb(), disk, USAGE_CHECK_INTERVAL) => Ending::Exceeded(excess),
                 };
                 tree.kill();
                 Ok::<_, io::Error>(ending)

@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use wardkey_policy::document::{Document, Rule};
 use wardkey_policy::{Finding, Place};
-use wardkey_sandbox::{Jail, JailConfig, Limits};
+use wardkey_sandbox::{Host, Jail, JailConfig, Limits, Proxy};
+use wildmatch::WildMatch;
 
 use super::MAX_TIMEOUT_SECONDS;
 use super::text::ConfigChecker;
@@ -15,6 +17,7 @@ use super::text::ConfigChecker;
 const MEMORY_MB: u32 = 1_024;
 const TIMEOUT_SECONDS: u32 = 30;
 const OUTPUT_KB: u32 = 64;
+const DISK_MB: u32 = 10_240;
 
 /// The built-in shell and file tools.
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -26,6 +29,10 @@ pub struct SandboxConfig {
     memory_mb: Option<u32>,
     timeout_seconds: Option<u32>,
     output_kb: Option<u32>,
+    disk_mb: Option<u32>,
+    /// The hosts that commands may reach, through a proxy.
+    #[serde(default)]
+    pub(crate) hosts: Vec<String>,
     /// No secrets: a command could spell one in any way it likes.
     #[serde(default)]
     pub(crate) env: BTreeMap<String, String>,
@@ -56,6 +63,16 @@ impl SandboxConfig {
             self.output_kb.unwrap_or(1),
             1..=1_024,
         );
+        checker.range(
+            &place.key("disk_mb"),
+            self.disk_mb.unwrap_or(1),
+            1..=u32::MAX,
+        );
+        for (index, host) in self.hosts.iter().enumerate() {
+            if let Err(fault) = host.parse::<Host>() {
+                checker.error(&place.key("hosts").index(index), fault);
+            }
+        }
         let mut confinement = self.confinement();
         confinement.compile(place, checker);
         self.folder = confinement.folder;
@@ -75,7 +92,44 @@ impl SandboxConfig {
         Limits {
             time: Duration::from_secs(self.timeout_seconds.unwrap_or(TIMEOUT_SECONDS).into()),
             output_bytes: (self.output_kb.unwrap_or(OUTPUT_KB) as usize) << 10,
+            disk_mb: self.disk_mb.unwrap_or(DISK_MB),
         }
+    }
+
+    /// Builds the jail, with the proxy that must run for as long as it is used, if it has `hosts`.
+    pub(crate) async fn jail(&self, secret: Vec<PathBuf>) -> Result<(Jail, Option<Proxy>), String> {
+        let hosts = self.hosts.iter().map(|host| host.parse());
+        let hosts = hosts.collect::<Result<Vec<Host>, _>>()?;
+        let proxy = (!hosts.is_empty()).then(|| Proxy::start(hosts)).transpose();
+        let proxy = proxy.map_err(|error| format!("the sandbox's proxy cannot start: {error}"))?;
+        let jail = self.confinement().jail(secret, proxy.as_ref()).await?;
+        Ok((jail, proxy))
+    }
+
+    /// Warns of each rule that lets a model which has read untrusted text use the `hosts` unasked.
+    pub(crate) fn check_waivers(&self, policy: &Document) -> Vec<Finding> {
+        let is_waiver = |rule: &Rule| {
+            !rule.waive.is_empty()
+                && rule
+                    .tools
+                    .iter()
+                    .any(|glob| WildMatch::new(glob).matches("sandbox_shell"))
+        };
+        let waivers = policy
+            .rules
+            .iter()
+            .filter(|rule| !self.hosts.is_empty() && is_waiver(rule));
+        let warning = |rule: &Rule| {
+            Place::of("sandbox").key("hosts").warning(format_args!(
+                "commands can send the folder's files to these hosts, and the rule `{}` waives a label for them; \
+                 limit that rule with `when`, or remove its `waive`",
+                rule.id
+            ))
+        };
+        waivers
+            .filter(|rule| rule.when.is_none())
+            .map(warning)
+            .collect()
     }
 }
 
@@ -100,8 +154,15 @@ impl Confinement {
     }
 
     /// Builds the jail, and makes sure that it isolates on this machine.
-    pub(crate) async fn jail(&self, secret: Vec<PathBuf>) -> Result<Jail, String> {
-        let jail = Jail::new(&self.walls(secret))?;
+    pub(crate) async fn jail(
+        &self,
+        secret: Vec<PathBuf>,
+        proxy: Option<&Proxy>,
+    ) -> Result<Jail, String> {
+        let jail = Jail::new(&JailConfig {
+            proxy: proxy.map(Proxy::socket),
+            ..self.walls(secret)
+        })?;
         jail.probe().await?;
         Ok(jail)
     }
@@ -148,6 +209,7 @@ impl Confinement {
             folder,
             read,
             network,
+            proxy: None,
             memory_mb: memory_mb.unwrap_or(MEMORY_MB),
             secret,
             private,

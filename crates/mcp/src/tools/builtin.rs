@@ -12,7 +12,9 @@ use wardkey_gate::{Caller, Gate, Permit};
 use wardkey_policy::document::{Ask, Rule};
 use wardkey_policy::record::Status;
 use wardkey_policy::{Decision, LabelSet};
-use wardkey_sandbox::{Captured, CommandOutput, Ending, Entry, File, FileError, Folder, Jail};
+use wardkey_sandbox::{
+    Captured, CommandOutput, Ending, Entry, File, FileError, Folder, Jail, Proxy,
+};
 use wardkey_shares::Pool;
 
 use super::Outcome;
@@ -68,9 +70,13 @@ impl Kind {
 
     fn description(self, config: &SandboxConfig) -> String {
         let limits = config.limits();
+        let network = match config.hosts.as_slice() {
+            [] => "no network".to_owned(),
+            hosts => format!("a proxy to {} and no other network", hosts.join(", ")),
+        };
         match self {
             Self::Shell => format!(
-                "Run a command with /bin/sh in the workspace folder. It has no network, only its changes to that folder \
+                "Run a command with /bin/sh in the workspace folder. It has {network}, only its changes to that folder \
                  last, and it is stopped after {} seconds. The first {} KiB of its output are returned.",
                 limits.time.as_secs(),
                 limits.output_bytes >> 10
@@ -110,14 +116,16 @@ impl Kind {
     }
 
     /// The tool's default entry in the policy. A file or a command's output may hold anybody's
-    /// words, so neither is trusted. The same write is often meant twice, so it may be repeated.
-    fn entry(self) -> Value {
+    /// words, so neither is trusted. The same write is often meant twice, so it may be repeated. With
+    /// `hosts`, a command can send out its own text and whatever a write has put in the folder.
+    fn entry(self, config: &SandboxConfig) -> Value {
         let undo = json!({ "tool": Self::Restore.name(), "args": { "action": "action", "path": "args.path" } });
+        let internal = config.hosts.is_empty();
         let mut entry = match self {
-            Self::Shell => json!({ "internal": true, "repeat": true }),
+            Self::Shell => json!({ "internal": internal, "repeat": true }),
             Self::Read | Self::List => json!({ "effect": "read" }),
             Self::Write | Self::Delete => {
-                json!({ "output": "trusted", "targets": ["path"], "internal": true, "repeat": true, "undo": undo })
+                json!({ "output": "trusted", "targets": ["path"], "internal": internal, "repeat": true, "undo": undo })
             }
             Self::Restore => json!({ "output": "trusted", "internal": true }),
         };
@@ -131,10 +139,10 @@ impl Kind {
     }
 }
 
-pub(crate) fn catalogue() -> impl Iterator<Item = (String, Value)> {
+pub(crate) fn catalogue(config: &SandboxConfig) -> impl Iterator<Item = (String, Value)> {
     Kind::ALL
         .into_iter()
-        .map(|kind| (kind.name().to_owned(), kind.entry()))
+        .map(|kind| (kind.name().to_owned(), kind.entry(config)))
 }
 
 pub(crate) fn restore_rule() -> Rule {
@@ -159,7 +167,7 @@ pub(crate) struct Sandbox {
     secret: Vec<PathBuf>,
     pub(crate) definitions: Vec<(Kind, Arc<Definition>)>,
     /// Set once isolation is known to work.
-    jail: OnceCell<Jail>,
+    jail: OnceCell<(Jail, Option<Proxy>)>,
     commands: Pool,
     /// Locked from the snapshot of a file until the file has been changed.
     changing: Mutex<()>,
@@ -187,9 +195,10 @@ impl Sandbox {
 
     /// The jail, or what this machine lacks for one.
     pub(crate) async fn jail(&self) -> Result<&Jail, String> {
-        self.jail
-            .get_or_try_init(async || self.config.confinement().jail(self.secret.clone()).await)
-            .await
+        let built = self
+            .jail
+            .get_or_try_init(|| self.config.jail(self.secret.clone()));
+        built.await.map(|(jail, _)| jail)
     }
 
     pub(crate) async fn run(

@@ -271,7 +271,7 @@ async fn launch(
             None,
         ));
     };
-    let jail = confinement.jail(context.secret_paths.clone()).await?;
+    let jail = confinement.jail(context.secret_paths.clone(), None).await?;
     Ok((jail.confine(command, env), Some(jail)))
 }
 

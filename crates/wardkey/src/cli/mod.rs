@@ -24,6 +24,7 @@ mod undo;
 mod witness;
 
 use std::borrow::Cow;
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -106,6 +107,11 @@ enum Command {
     Migrate(crate::server::Storage),
     /// Run a witness, which cosigns a log's checkpoints for as long as the log only grows
     Witness(witness::Witness),
+    #[command(name = wardkey_sandbox::BRIDGE_COMMAND, hide = true)]
+    SandboxBridge {
+        #[arg(last = true)]
+        command: Vec<OsString>,
+    },
     /// Print the JSON Schema of the config file, for an editor
     Schema,
     /// Print a script that completes these commands in a shell
@@ -125,6 +131,9 @@ pub(crate) fn run() -> ExitCode {
                 Ok(()) => ExitCode::SUCCESS,
                 Err(error) => fail(&error, 2),
             };
+        }
+        Command::SandboxBridge { command } => {
+            return run_bridge(&command).unwrap_or_else(|error| fail(&error, 126));
         }
         Command::Verify(verify) => return print_report(&verify.run(), json),
         Command::Audit(audit) => return print_report(&audit.run(), json),
@@ -169,6 +178,17 @@ fn refuse(error: &clap::Error) -> ! {
         _ => error.exit(),
     }
     std::process::exit(error.exit_code())
+}
+
+/// Runs a sandbox's command from inside, and exits as it does.
+fn run_bridge(command: &[OsString]) -> anyhow::Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let status = runtime.block_on(wardkey_sandbox::run_bridge(command))?;
+    Ok(ExitCode::from(
+        status.code().map_or(u8::MAX, |code| code as u8),
+    ))
 }
 
 fn print_schema() -> anyhow::Result<()> {

@@ -129,6 +129,77 @@ fn the_limits_on_time_memory_processes_and_output_hold() {
 }
 
 #[test]
+fn shared_memory_threads_and_the_disk_have_limits_too_and_rare_system_calls_are_missing() {
+    let python = |agent: &Agent, code: &str| shell(agent, &format!("python3 -c '{code}'"));
+    let (_server, agent) = sandbox("sandbox.memory_mb = 64\nsandbox.disk_mb = 8");
+    let hoard = |count, megabytes| {
+        let code = format!(
+            "import mmap, time\nkept = [mmap.mmap(-1, {megabytes} << 20) for _ in range({count})]\ntime.sleep(600)"
+        );
+        python(&agent, &code)
+    };
+    assert!(
+        hoard(1, 256)["stderr"]
+            .to_string()
+            .contains("Cannot allocate memory")
+    );
+    assert_eq!(
+        hoard(8, 32)["stopped"],
+        "its processes together took more than 64 MB of memory"
+    );
+    let writer = "while :; do head -c 4M /dev/zero >> big; sleep 0.02; done";
+    assert_eq!(
+        shell(&agent, writer)["stopped"],
+        "it added more than 8 MB to the disk"
+    );
+
+    // These are `io_uring_setup`, which has one number everywhere, and a large System V segment.
+    let calls = "import ctypes\nc = ctypes.CDLL(None, use_errno=True)\n\
+        print(c.syscall(425, 1, 0), ctypes.get_errno(), c.shmget(0, 1 << 20, 0o1600), c.shmget(0, 56, 0o1600))";
+    assert_eq!(python(&agent, calls)["stdout"], "-1 38 -1 0\n");
+
+    let (_server, agent) = sandbox("sandbox.env.MALLOC_ARENA_MAX = '1'");
+    let threads = "import _thread, time\n_thread.stack_size(65536)\n\
+        for _ in range(2100): _thread.start_new_thread(time.sleep, (600,))\ntime.sleep(600)";
+    assert_eq!(
+        python(&agent, threads)["stopped"],
+        "it started more than 2048 threads"
+    );
+}
+
+#[test]
+fn a_command_reaches_the_named_hosts_alone_and_the_policy_knows() {
+    let other = TcpListener::bind("127.0.0.1:0").unwrap();
+    let host = Server::start("# only its health check is used");
+    let (server, agent) = sandbox(&format!("sandbox.hosts = ['{}']", host.address));
+    let python = |code: String| shell(&agent, &format!("python3 -c '{code}'"));
+    let get = |address: &dyn std::fmt::Display| {
+        python(format!(
+            "import urllib.request as r; print(r.urlopen(\"http://{address}/healthz\").read())"
+        ))
+    };
+    assert_eq!(get(&host.address)["stdout"], "b'ok\\n'\n");
+    assert!(
+        get(&other.local_addr().unwrap())["stderr"]
+            .to_string()
+            .contains("403")
+    );
+    let tunnel = format!(
+        "import http.client as h, os; c = h.HTTPConnection(os.environ[\"https_proxy\"][7:]); c.set_tunnel(\"{}\"); \
+         c.request(\"GET\", \"/healthz\"); print(c.getresponse().status)",
+        host.address
+    );
+    assert_eq!(python(tunnel)["stdout"], "200\n");
+    assert_eq!(shell(&agent, "exit 7")["exit_code"], 7);
+
+    server
+        .wardkey("check")
+        .says(0, "the rule `sandbox` waives a label");
+    let policy = server.admin().get("/v1/policy").to_string();
+    assert_eq!(policy.matches("\"internal\":true").count(), 1, "{policy}");
+}
+
+#[test]
 fn the_whole_tree_ends_with_its_command_its_client_or_wardkey() {
     let (mut server, agent) = sandbox("");
     let detached = |mark: &str| {
