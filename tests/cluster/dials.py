@@ -1,6 +1,7 @@
 """The test's side of faults.c."""
 
 import mmap
+import struct
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,3 +28,24 @@ class Dials:
             yield
         finally:
             self.values[dial] = 0
+
+
+def drop_unsynced_writes(folder, is_lost):
+    """Undoes each unsynced write that `is_lost()` picks, as a loss of power may, and counts them."""
+    count = 0
+    for journal in sorted(folder.glob("*.unsynced")):
+        entries, rest = [], memoryview(journal.read_bytes())
+        while len(rest) >= 16:
+            at, length = struct.unpack_from("qq", rest)
+            entries.append((at, rest[16 : 16 + length]))
+            rest = rest[16 + length :]
+        with journal.with_suffix("").open("r+b") as file:
+            for at, old in reversed(entries):
+                if is_lost():
+                    file.seek(at)
+                    file.write(old)
+                    count += 1
+        journal.unlink()
+    for shared_memory in folder.glob("*-shm"):
+        shared_memory.unlink()
+    return count

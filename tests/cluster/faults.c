@@ -1,11 +1,15 @@
 // Loaded with LD_PRELOAD, it gives a process a failing disk or a wrong clock. The test sets the dials in the file $FAULTS.
+// If $POWER_CAN_FAIL is set, FILE.unsynced keeps what each write to FILE has replaced since its last sync.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/time.h>
 #include <time.h>
@@ -27,6 +31,35 @@ static void point(void) {
   if (dials[DIE_AT] > 0 && __atomic_sub_fetch(&dials[DIE_AT], 1, __ATOMIC_SEQ_CST) == 0) raise(SIGKILL);
 }
 
+#define SUFFIX ".unsynced"
+
+static int find_journal(int file, char path[PATH_MAX]) {
+  char link[32];
+  snprintf(link, sizeof link, "/proc/self/fd/%d", file);
+  ssize_t length = getenv("POWER_CAN_FAIL") ? readlink(link, path, PATH_MAX - sizeof SUFFIX) : -1;
+  if (length > 0) strcpy(path + length, SUFFIX);
+  return length > 0;
+}
+
+// An entry is the offset and the length, and then the old bytes, which are zeros past the file's end.
+static void remember(int file, size_t count, off_t at) {
+  char path[PATH_MAX];
+  if (!find_journal(file, path)) return;
+  size_t size = 2 * sizeof(int64_t) + count;
+  int64_t *entry = calloc(1, size);
+  entry[0] = at;
+  entry[1] = count;
+  int journal = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+  if (pread(file, entry + 2, count, at) < 0 || write(journal, entry, size) != (ssize_t)size) abort();
+  close(journal);
+  free(entry);
+}
+
+static void forget(int file) {
+  char path[PATH_MAX];
+  if (find_journal(file, path)) unlink(path);
+}
+
 #define REAL(name) \
   static __typeof__(name) *real; \
   if (!real) real = dlsym(RTLD_NEXT, #name)
@@ -35,7 +68,9 @@ static void point(void) {
   ssize_t name(int file, const void *bytes, size_t count, off_t at) { \
     REAL(name); \
     point(); \
-    return dials[FULL] ? (errno = ENOSPC, -1) : real(file, bytes, count, at); \
+    if (dials[FULL]) return errno = ENOSPC, -1; \
+    remember(file, count, at); \
+    return real(file, bytes, count, at); \
   }
 
 #define SYNC(name) \
@@ -43,6 +78,7 @@ static void point(void) {
     REAL(name); \
     point(); \
     int status = dials[FAIL_SYNC] ? (errno = EIO, -1) : real(file); \
+    if (status == 0) forget(file); \
     point(); \
     return status; \
   }

@@ -15,6 +15,7 @@ pub(crate) const VALUES: &str = "memo/";
 pub(crate) const INPUTS: &str = "input/";
 pub(crate) const OUTBOX: &str = "letter/";
 pub(crate) const PINS: &str = "pins/";
+pub(crate) const AGES: &str = "ages";
 pub(crate) const COSIGNED: &str = "cosigned";
 pub(crate) const POLICY: &str = "policy";
 /// The id of the key with which the console tries pipelines.

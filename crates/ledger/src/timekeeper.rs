@@ -14,15 +14,11 @@ use crate::{Clock, Workspace, lock};
 const SECOND: i64 = 1_000_000;
 const HOUR: i64 = 3_600 * SECOND;
 /// The longest step forward that a running process believes.
-const MAX_STEP: i64 = 30 * 24 * HOUR;
+const MAX_STEP: i64 = 35 * 24 * HOUR;
 /// Two clocks that are this close agree.
 const TOLERANCE: i64 = 2 * SECOND;
 /// The steady clock is slowed by one part in this many, so that its own error cannot add up.
 const SLOWING: i64 = 5_000;
-/// A gap that this process did not see pass may be a wrong clock's, if it is longer than this.
-const MAX_TRUSTED_GAP: i64 = HOUR;
-/// For how long such a gap does not count toward any erasure.
-const PROBATION: i64 = 24 * HOUR;
 
 /// The time in one workspace, at one moment.
 #[derive(Clone, Copy)]
@@ -30,8 +26,8 @@ pub(crate) struct Moment {
     pub(crate) now: Timestamp,
     /// What the clock shows.
     pub(crate) clock: Timestamp,
-    /// `now`, less the gaps that are on probation.
-    pub(crate) settled: Timestamp,
+    /// From when on this process has seen the time pass, with no step.
+    pub(crate) witnessed_since: Timestamp,
     /// Nobody knows how much time has passed since an event at or before this one.
     pub(crate) unknown_since: Option<Timestamp>,
 }
@@ -49,38 +45,17 @@ struct State {
     /// The time at which the clock took the step forward that is not believed, while it stays there.
     leapt_at: Option<i64>,
     is_clock_behind: bool,
-    gaps: Gaps,
+    witnessed_since: Option<i64>,
+    /// Only those whose chain is ahead.
     workspaces: HashMap<Workspace, WorkspaceTime>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 struct WorkspaceTime {
     /// How far its chain is ahead of the process's time.
     lead: i64,
     /// The chain's last event when it was found to be ahead.
     ahead_at: Option<i64>,
-    /// The time from its last event to this process's first sight of it.
-    gaps: Gaps,
-}
-
-/// The sum of some gaps, and when their probation ends by the steady clock.
-#[derive(Default)]
-struct Gaps {
-    length: i64,
-    until: i64,
-}
-
-impl Gaps {
-    fn note(&mut self, gap: i64, steady: i64) {
-        if gap > MAX_TRUSTED_GAP {
-            self.length = self.on_probation(steady).saturating_add(gap);
-            self.until = steady + PROBATION;
-        }
-    }
-
-    fn on_probation(&self, steady: i64) -> i64 {
-        if steady < self.until { self.length } else { 0 }
-    }
 }
 
 impl Timekeeper {
@@ -101,27 +76,12 @@ impl Timekeeper {
         let mut state = lock(&self.state);
         let steady = self.steady.now().as_micros();
         let time = state.follow(clock.as_micros(), steady);
-        let has_chain = last_event.is_some();
         let last_event = last_event.map_or(time, Timestamp::as_micros);
-        let leapt_at = state.leapt_at;
-        let gaps = state.gaps.on_probation(steady);
-        // A name with no chain may come from anybody, and is not kept.
-        let mut unkept = WorkspaceTime::default();
-        let own = if !has_chain {
-            &mut unkept
-        } else {
-            state
-                .workspaces
-                .entry(workspace.clone())
-                .or_insert_with(|| {
-                    let mut own = WorkspaceTime::default();
-                    own.gaps.note(time - last_event, steady);
-                    own
-                })
-        };
+        let mut own = state.workspaces.get(workspace).copied().unwrap_or_default();
         if last_event > time + own.lead + TOLERANCE {
             own.lead = last_event - time;
             own.ahead_at = Some(last_event);
+            state.workspaces.insert(workspace.clone(), own);
             tracing::error!(
                 %workspace,
                 seconds = own.lead / SECOND,
@@ -132,11 +92,16 @@ impl Timekeeper {
                 .set((own.lead / SECOND) as f64);
         }
         let now = (time + own.lead).max(last_event);
-        let unknown_since = own.ahead_at.max(leapt_at.map(|at| at + own.lead));
+        let unknown_since = own.ahead_at.max(state.leapt_at.map(|at| at + own.lead));
+        let witnessed_since = own
+            .ahead_at
+            .max(state.witnessed_since.map(|at| at + own.lead))
+            .unwrap_or(now)
+            .min(now);
         Moment {
             now: Timestamp::from_micros(now),
             clock,
-            settled: Timestamp::from_micros(now - gaps - own.gaps.on_probation(steady)),
+            witnessed_since: Timestamp::from_micros(witnessed_since),
             unknown_since: unknown_since.map(Timestamp::from_micros),
         }
     }
@@ -153,7 +118,9 @@ impl State {
         if !(0..=MAX_STEP).contains(&step) {
             return expected;
         }
-        self.gaps.note(step, steady);
+        if self.witnessed_since.is_none() || step > HOUR {
+            self.witnessed_since = Some(clock);
+        }
         self.anchor = Some((clock, steady));
         clock
     }

@@ -67,19 +67,15 @@ impl<'a> View<'a> {
         self.moment.unknown_since.is_some_and(|since| then <= since)
     }
 
-    /// The time by which to erase. No wrong clock has moved it ahead.
-    pub fn erasure_time(&self) -> Timestamp {
-        self.moment.settled.min(self.moment.clock)
+    /// What the database's clock shows. It is before [`Self::now`] if it has gone back.
+    pub fn clock(&self) -> Timestamp {
+        self.moment.clock
     }
 
-    /// Like [`Self::erasure_time`], for what is dated `then`. If that is after the clock, the chain
-    /// is ahead of the clock, and only the chain's time can tell its age.
-    pub fn erasure_time_for(&self, then: Timestamp) -> Timestamp {
-        if then > self.moment.clock {
-            self.moment.settled
-        } else {
-            self.erasure_time()
-        }
+    /// From when on this process has seen the time pass. For the time before, it has only the
+    /// clock's word.
+    pub fn witnessed_since(&self) -> Timestamp {
+        self.moment.witnessed_since
     }
 
     /// How many events the chain has.

@@ -4,6 +4,7 @@ use wardkey_evidence::event::Actor;
 use wardkey_ledger::{Snapshot, Transaction, Workspace};
 use wardkey_policy::record::Step;
 
+use super::ages::Ages;
 use crate::actions::approvals;
 use crate::actions::record::{ActionRecord, step_at};
 use crate::controls::policies::PolicyCache;
@@ -29,18 +30,21 @@ impl ServerOperations<'_> {
     async fn upkeep_workspace(self, workspace: &Workspace) -> Result<()> {
         loop {
             let policies = self.gate.policies.clone();
-            let (due, old) = self
+            let DueWork { due, old, ages } = self
                 .gate
                 .ledger
                 .read(workspace, move |view| due_work(view, &policies))
                 .await?;
-            if due.is_empty() && old.is_empty() {
+            if due.is_empty() && old.is_empty() && ages.is_none() {
                 return Ok(());
             }
             let is_last_batch = due.len().max(old.len()) < ITEMS_PER_WRITE;
             self.gate
                 .ledger
                 .write(workspace, move |tx| {
+                    if let Some(ages) = ages {
+                        ages.save(tx)?;
+                    }
                     for key in &due {
                         apply_deadline(tx, key)?;
                     }
@@ -65,22 +69,33 @@ fn apply_deadline(tx: &mut Transaction<'_>, key: &str) -> Result<()> {
     }
 }
 
-/// The keys of the actions and stored values that are due, and the position and subject of each
-/// payload that is too old.
-type DueWork = (Vec<String>, Vec<(u64, String)>);
+struct DueWork {
+    /// The keys of the actions and stored values that are due.
+    due: Vec<String>,
+    /// The position and the subject of each payload that is too old.
+    old: Vec<(u64, String)>,
+    /// Present if the record is to be saved.
+    ages: Option<Ages>,
+}
 
 fn due_work(view: &Snapshot<'_>, policies: &PolicyCache) -> Result<DueWork> {
-    let mut old = Vec::new();
+    let mut work = DueWork {
+        due: view.due(ITEMS_PER_WRITE)?,
+        old: Vec::new(),
+        ages: None,
+    };
     if let Some(days) = policies.active(view)?.policy.document().retention_days {
+        let ages = Ages::load(view)?;
         for seq in view.oldest_erasable(ITEMS_PER_WRITE)? {
             let body = view.event(seq)?.unverified_body()?;
-            if body.occurred_at > view.erasure_time_for(body.occurred_at).minus_days(days) {
+            if !ages.is_as_old_as(view, body.occurred_at, days) {
                 break;
             }
-            old.push((seq, body.subject));
+            work.old.push((seq, body.subject));
         }
+        work.ages = Some(ages).filter(|ages| ages.needs_saving);
     }
-    Ok((view.due(ITEMS_PER_WRITE)?, old))
+    Ok(work)
 }
 
 /// Erases a payload that is past its retention. If it is an action's, the whole action is erased

@@ -14,6 +14,7 @@ async fn shop() -> (Shop, ActionId) {
     shop.activate(&format!("retention_days = 7\n{POLICY}"))
         .await;
     let old = shop.run(call("pay", 1), Status::Returned).await;
+    assert!(is_kept(&shop, &old).await);
     (shop, old)
 }
 
@@ -76,6 +77,8 @@ async fn a_chain_that_a_wrong_clock_has_dated_ahead_still_keeps_time_and_payload
     shop.set_clock_error(YEAR);
     let shop = shop.restart();
     shop.run(call("pay", 2), Status::Returned).await;
+    assert!(is_kept(&shop, &old).await);
+    let shop = shop.restart();
     assert!(is_kept(&shop, &old).await);
 
     shop.set_clock_error(0);

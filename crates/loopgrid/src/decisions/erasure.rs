@@ -63,11 +63,9 @@ pub(crate) async fn erase_expired(workspace_access: &WorkspaceAccess<'_>) -> Res
         let due = workspace_access.read(|view| {
             let oldest: Vec<(Timestamp, DecisionId, u32)> =
                 view.under(record_keys::EXPIRIES, ERASURES_PER_WRITE)?;
-            Ok(Vec::from_iter(
-                oldest
-                    .into_iter()
-                    .take_while(|(at, ..)| *at <= view.erasure_time()),
-            ))
+            Ok(Vec::from_iter(oldest.into_iter().take_while(|(at, ..)| {
+                *at <= view.now().min(view.clock())
+            })))
         });
         let due = due.await?;
         let is_last = due.len() < ERASURES_PER_WRITE;
