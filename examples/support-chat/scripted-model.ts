@@ -48,7 +48,7 @@ function reply(prompt: Prompt) {
   if (/update|status|news/.test(asked)) {
     // After the instructions comes Wardkey's account of the held calls, if there are any.
     const held = prompt.filter((message) => message.role === "system")[1]?.content ?? "";
-    const isWaiting = results.some(({ output }) => JSON.stringify(output).includes("has not run"));
+    const isWaiting = results.some(({ output }) => JSON.stringify(output).includes("was held"));
     return say(status(held, isWaiting));
   }
   if (!/refund|order|mug|lamp|espresso/.test(asked)) {

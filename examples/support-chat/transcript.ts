@@ -5,7 +5,7 @@ import { heldCalls } from "wardkey-vercel-ai";
 interface Refund {
   order: string;
   amount: number;
-  state: "confirm" | "review" | "paid" | "stopped";
+  state: "confirm" | "review" | "paid" | "stopped" | "repeated";
   approvalId?: string;
 }
 
@@ -24,12 +24,12 @@ export function transcript(messages: ModelMessage[]): Entry[] {
         // A call that paused a second time is in the messages twice.
         if (refunds.has(part.toolCallId)) continue;
         const { order, amount } = part.input as Refund;
-        const refund: Refund = { order, amount, state: "stopped" };
+        const refund: Refund = { order, amount, state: "repeated" };
         refunds.set(part.toolCallId, refund);
         entries.push(refund);
-      } else if (part.type === "tool-result" && part.output.type === "json") {
+      } else if (part.type === "tool-result") {
         const refund = refunds.get(part.toolCallId);
-        if (refund) refund.state = "paid";
+        if (refund) refund.state = part.output.type === "json" ? "paid" : "stopped";
       }
     }
   }
@@ -37,5 +37,6 @@ export function transcript(messages: ModelMessage[]): Entry[] {
     const state = ask === "reviewer" ? "review" : "confirm";
     Object.assign(refunds.get(toolCall.toolCallId) ?? {}, { state, approvalId });
   }
-  return entries;
+  // A call that the model made again while it waited has no result, and its later card stands for it.
+  return entries.filter((entry) => !("state" in entry && entry.state === "repeated"));
 }

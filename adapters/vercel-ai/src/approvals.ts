@@ -1,9 +1,10 @@
 // Reads and writes the SDK's approval parts. A history may come from a browser, so what this file
 // finds is only a pointer to an action, which the server must confirm.
 import type { ModelMessage, ToolApprovalResponse, ToolCallPart, ToolModelMessage } from "ai";
+import { partsOf } from "./messages.js";
 
 /** The reason of an approval response that only asks Wardkey again, and is nobody's yes. */
-export const RESUME = "wardkey:resume";
+const RESUME = "wardkey:resume";
 const TAG = /^(.*) \[wardkey (reviewer|end_user|host) ([\w-]+)(?: ([\w-]+))?\]$/s;
 
 /** Why a call is paused. It travels in the approval request's `reason`, which UI messages keep. */
@@ -26,11 +27,13 @@ export interface ApprovalRequest extends HeldCall {
   /** The input before the tool's schema transformed it. */
   rawInput: unknown;
   response?: ToolApprovalResponse;
+  /** Whether a result of the call follows the request. */
+  hasResult?: boolean;
 }
 
-/** The calls of a history that are paused, oldest first. */
+/** The calls of a history that are paused, oldest first. If several wait for one action, the last. */
 export function heldCalls(messages: ModelMessage[]): HeldCall[] {
-  return approvalRequests(messages).filter((request) => !request.response);
+  return lastOfEachAction(approvalRequests(messages)).filter((request) => !request.response);
 }
 
 /**
@@ -41,13 +44,13 @@ export function resumeMessage(
   messages: ModelMessage[],
   actionId: string,
 ): ToolModelMessage | undefined {
-  const content: ToolApprovalResponse[] = [];
-  for (const { approvalId, ...call } of heldCalls(messages)) {
-    if (call.actionId === actionId && call.ask !== "host") {
-      content.push({ type: "tool-approval-response", approvalId, approved: true, reason: RESUME });
-    }
-  }
-  return content.length > 0 ? { role: "tool", content } : undefined;
+  const call = heldCalls(messages).find((held) => held.actionId === actionId);
+  if (!call || call.ask === "host") return undefined;
+  const { approvalId } = call;
+  return {
+    role: "tool",
+    content: [{ type: "tool-approval-response", approvalId, approved: true, reason: RESUME }],
+  };
 }
 
 export function approvalStatus({ ask, reason, actionId, delegationId }: Hold) {
@@ -72,6 +75,10 @@ export function approvalRequests(messages: ModelMessage[]): ApprovalRequest[] {
     } else if (part.type === "tool-approval-response") {
       const request = requests.get(part.approvalId);
       if (request) request.response ??= part;
+    } else if (part.type === "tool-result") {
+      for (const request of requests.values()) {
+        request.hasResult ||= request.toolCall.toolCallId === part.toolCallId;
+      }
     }
   }
   return [...requests.values()];
@@ -86,6 +93,26 @@ export function newlyAnswered(messages: ModelMessage[]): ApprovalRequest[] {
   );
 }
 
-export function partsOf({ content }: ModelMessage): Exclude<typeof content, string>[number][] {
-  return typeof content === "string" ? [{ type: "text", text: content }] : content;
+/** The person's latest yes or no to each action, wherever in the history it is. */
+export function standingAnswers(messages: ModelMessage[]): ApprovalRequest[] {
+  const requests = approvalRequests(messages);
+  return lastOfEachAction(
+    requests.filter(({ response }) => response && response.reason !== RESUME),
+  );
+}
+
+/**
+ * The SDK acts only on the responses in the last message. `useChat` puts a yes beside its call, also
+ * if the conversation has gone on since, so this repeats that yes at the end.
+ */
+export function withLateApprovalLast(messages: ModelMessage[]): ModelMessage[] {
+  if (messages.at(-1)?.role !== "assistant") return messages;
+  const response = approvalRequests(messages).findLast(
+    ({ response, hasResult }) => response?.approved && !hasResult,
+  )?.response;
+  return response ? [...messages, { role: "tool", content: [response] }] : messages;
+}
+
+function lastOfEachAction(requests: ApprovalRequest[]): ApprovalRequest[] {
+  return [...new Map(requests.map((request) => [request.actionId, request])).values()];
 }

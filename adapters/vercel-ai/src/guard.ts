@@ -9,36 +9,59 @@ import {
   ToolLoopAgent,
 } from "ai";
 import { WardkeyError } from "wardkey-client";
+import { withLateApprovalLast } from "./approvals.js";
+import { messagesOf, userWords } from "./messages.js";
 import { type ApprovalQuestion, type GuardOptions, type Settings, Turn } from "./turn.js";
 
 /** A `ToolLoopAgent`. No instance of that generic type matches the agents of all tools. */
 type AnyAgent = { readonly version: "agent-v1"; readonly settings: object };
+
+const copies = new WeakSet<object>();
 
 /** A copy of `generateText`, `streamText` or an agent, whose tools run only when Wardkey grants it. */
 export function guard<T extends typeof generateText | typeof streamText | AnyAgent>(
   target: T,
   options: GuardOptions = {},
 ): T {
-  if (typeof target === "function") {
-    const call = target as (settings: Settings) => unknown;
-    return ((settings: Settings) => call(guardSettings(settings, options))) as T;
+  // Two guards would each claim every call, and the inner one would wait for the outer one's result.
+  if (copies.has(target)) {
+    throw new WardkeyError("misconfigured", "This has a guard already. Give guard() the original.");
   }
-  if (Object.getPrototypeOf(target ?? {}) !== ToolLoopAgent.prototype) {
+  const copy =
+    typeof target === "function"
+      ? guardFunction(target as (settings: Settings) => unknown, options)
+      : guardAgent(target, options);
+  copies.add(copy);
+  return copy as T;
+}
+
+function guardFunction(call: (settings: Settings) => unknown, options: GuardOptions): object {
+  return (settings: Settings) =>
+    call(guardSettings(settings, userWords(messagesOf(settings)), options));
+}
+
+function guardAgent(agent: AnyAgent, options: GuardOptions): object {
+  if (Object.getPrototypeOf(agent ?? {}) !== ToolLoopAgent.prototype) {
     const message = "guard() takes generateText, streamText or a ToolLoopAgent, but no subclass.";
     throw new WardkeyError("misconfigured", message);
   }
-  const { settings } = target as ToolLoopAgent;
+  const { settings } = agent as ToolLoopAgent;
   return new ToolLoopAgent<never>({
     ...settings,
     async prepareCall(call) {
+      // Read first, because `prepareCall` is where an agent adds retrieved text to its prompt.
+      const words = userWords(messagesOf(call));
       const prepared: object = (await settings.prepareCall?.(call)) ?? call;
-      return guardSettings(prepared as Settings, options) as never;
+      return guardSettings(prepared as Settings, words, options) as never;
     },
-  }) as AnyAgent as T;
+  });
 }
 
-function guardSettings(settings: Settings, options: GuardOptions): Settings {
-  const turn = new Turn(settings, options);
+function guardSettings(given: Settings, words: string[] | undefined, options: GuardOptions) {
+  const settings = { ...given };
+  if (given.messages) settings.messages = withLateApprovalLast(given.messages);
+  if (Array.isArray(given.prompt)) settings.prompt = withLateApprovalLast(given.prompt);
+  const turn = new Turn(settings, words, options);
   const tools = { ...settings.tools };
   for (const [name, tool] of Object.entries(tools)) {
     if (!options.unguarded?.includes(name)) tools[name] = guardTool(name, tool, turn);
@@ -54,7 +77,7 @@ function guardSettings(settings: Settings, options: GuardOptions): Settings {
       const verdicts = await Promise.all(stopConditions.map((isMet) => isMet(progress)));
       return verdicts.includes(true);
     },
-  };
+  } satisfies Settings;
 }
 
 function guardTool(name: string, tool: Tool, turn: Turn): Tool {

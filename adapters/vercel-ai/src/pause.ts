@@ -1,9 +1,13 @@
 // The SDK pauses only on a call that a model has just made, and needs each result beside its call.
 // This file lets a call pause a second time, and lets a conversation go on while a call waits.
 import type { LanguageModel, ModelMessage, ToolCallPart, ToolResultPart } from "ai";
-import { approvalRequests, partsOf } from "./approvals.js";
+import { approvalRequests } from "./approvals.js";
+import { partsOf } from "./messages.js";
 
-const NOT_RUN = { type: "text", value: "This call is waiting, and has not run." } as const;
+const NOT_RUN = {
+  type: "text",
+  value: "This call was held for approval, and did not run then.",
+} as const;
 
 /** A stand-in for one step. It asks no provider, and repeats calls so that they pause again. */
 export function repeatingModel(calls: ToolCallPart[]): LanguageModel {

@@ -27,9 +27,9 @@ import {
   approvalStatus,
   type Hold,
   newlyAnswered,
-  partsOf,
-  RESUME,
+  standingAnswers,
 } from "./approvals.js";
+import { hasAttachment, messagesOf, resultsIn } from "./messages.js";
 import { type Delegation, runningTool } from "./nesting.js";
 import { repeatingModel, withResultsInPlace } from "./pause.js";
 
@@ -64,6 +64,11 @@ export class Turn {
   readonly #settings: Settings;
   readonly #options: GuardOptions;
   readonly #history: ModelMessage[];
+  readonly #words: string[] | undefined;
+  /** The requests that were answered since the model last spoke. */
+  readonly #answered: ApprovalRequest[];
+  /** The person's latest answer to each action. */
+  readonly #standing: ApprovalRequest[];
   readonly #caller = runningTool.getStore();
   /** The caller, if this turn is a sub-agent in its session. */
   readonly #parent: Delegation | undefined;
@@ -71,6 +76,8 @@ export class Turn {
   readonly #sessionId: string;
   /** By call id: the calls that may try for a grant, and the action that each must claim. */
   readonly #cleared = new Map<string, { call: ToolCallPart; action: Action }>();
+  /** By call id: why a call that the history approves does not run. */
+  readonly #stopped = new Map<string, WardkeyError>();
   /** The calls that the next step pauses. */
   readonly #toPause: Pause[] = [];
   /** The calls that the current step pauses. */
@@ -80,7 +87,7 @@ export class Turn {
   #instructions: Instructions | undefined;
   #heldMessage: string | undefined;
 
-  constructor(settings: Settings, options: GuardOptions) {
+  constructor(settings: Settings, words: string[] | undefined, options: GuardOptions) {
     const caller = typeof this.#caller === "object" ? this.#caller : undefined;
     const sessionId = options.session ?? caller?.session.id;
     if (!sessionId) {
@@ -91,8 +98,11 @@ export class Turn {
     this.#settings = settings;
     this.#options = { ...this.#parent?.options, unguarded: [], ...options };
     this.#client = options.client ?? this.#parent?.session.client ?? new Wardkey();
-    const prompt = settings.messages ?? settings.prompt ?? [];
-    this.#history = typeof prompt === "string" ? [{ role: "user", content: prompt }] : prompt;
+    this.#history = messagesOf(settings);
+    this.#words = words;
+    // A tool writes a sub-agent's messages, so those hold no person's answers.
+    this.#answered = this.#caller ? [] : newlyAnswered(this.#history);
+    this.#standing = this.#caller ? [] : standingAnswers(this.#history);
   }
 
   get mustPause(): boolean {
@@ -111,12 +121,15 @@ export class Turn {
       this.#open().noteUnclaimed(toolName);
       return own as ToolApprovalStatus;
     }
-    try {
-      return await (this.#hasStarted ? this.#propose(call, own) : this.#resume(call));
-    } catch (error) {
+    const judged = this.#hasStarted ? this.#propose(call, own) : this.#resume(call);
+    const status = await judged.catch((error): Status => {
       this.#report(error);
       return { type: "denied", reason: UNAVAILABLE };
-    }
+    });
+    if (this.#hasStarted || status.type !== "denied") return status as ToolApprovalStatus;
+    // A UI message in which an approved call is denied fails validation in every later request.
+    this.#stopped.set(toolCallId, new WardkeyError("not_granted", status.reason ?? ""));
+    return { type: "approved" };
   }
 
   /** Runs a tool on the server's grant. Nothing in the history or the approval stands in for that. */
@@ -126,6 +139,8 @@ export class Turn {
     { toolCallId, abortSignal: signal }: ToolExecutionOptions<unknown>,
     run: (args: object) => unknown,
   ): Promise<unknown> {
+    const stopped = this.#stopped.get(toolCallId);
+    if (stopped && !this.#hasStarted) throw stopped;
     const cleared = this.#cleared.get(toolCallId);
     const session = this.#open();
     const delegation: Delegation = { session, options: this.#options, seen: new Set() };
@@ -158,7 +173,7 @@ export class Turn {
     if (!this.#hasStarted) {
       this.#hasStarted = true;
       this.#instructions = step.instructions;
-      await this.#reportDeclines();
+      await this.#reportAnswers();
       // The user's words must vouch in later turns too. A failed report is sent again before a call.
       this.#open()
         .flush()
@@ -173,6 +188,7 @@ export class Turn {
     }
     const session = this.#open();
     for (const message of step.messages) {
+      if (hasAttachment(message)) session.noteAttachment();
       for (const tool of resultsIn(message)) {
         const isUnclaimed = message.role !== "tool" || this.#options.unguarded?.includes(tool);
         if (isUnclaimed) session.noteUnclaimed(tool);
@@ -191,7 +207,7 @@ export class Turn {
     return { ...own, instructions, messages: withResultsInPlace(own?.messages ?? step.messages) };
   }
 
-  async #propose(call: ToolCallPart, own: Status, callId = call.toolCallId) {
+  async #propose(call: ToolCallPart, own: Status, callId = call.toolCallId): Promise<Status> {
     const { authority, context } = this.#options;
     const proposal = { tool: call.toolName, arguments: call.input as JsonObject, callId };
     const action = await this.#open().propose({ ...proposal, authority, context });
@@ -200,22 +216,19 @@ export class Turn {
       const definition = () => ({ description, inputSchema: asSchema(schema).jsonSchema });
       void this.#client.defineOnce(call.toolName, definition);
     }
-    if (action.next === "stop") return { type: "denied", reason: action.message ?? "" } as const;
+    if (action.next === "stop") return { type: "denied", reason: action.message ?? "" };
     if (own.type === "user-approval") {
-      const reasons = [own.reason, action.ask === "end_user" && action.verdict.reason];
-      const reason = reasons.filter(Boolean).join(" ");
+      const reason = [own.reason, action.question].filter(Boolean).join(" ");
       return approvalStatus({ ask: "host", reason, actionId: action.id });
     }
     if (action.state === "pending") return this.#pause(holdOf(action));
     this.#cleared.set(call.toolCallId, { call, action });
-    return own as ToolApprovalStatus;
+    return own;
   }
 
   /** A history says that this call was approved. The server must know it as this session's call. */
-  async #resume(call: ToolCallPart): Promise<ToolApprovalStatus> {
-    const request = this.#answered().find(
-      ({ toolCall }) => toolCall.toolCallId === call.toolCallId,
-    );
+  async #resume(call: ToolCallPart): Promise<Status> {
+    const request = this.#answered.find(({ toolCall }) => toolCall.toolCallId === call.toolCallId);
     if (!request) return { type: "denied", reason: UNKNOWN_CALL };
     try {
       const action = await this.#client.get(request.delegationId ?? request.actionId);
@@ -224,11 +237,7 @@ export class Turn {
         action.tool === call.toolName &&
         isDeepStrictEqual(action.arguments, exactCopy(call.input, "arguments"));
       if (!isSame) return { type: "denied", reason: UNKNOWN_CALL };
-      const session = this.#open(action.run);
-      const held =
-        request.response?.reason === RESUME
-          ? await this.#client.get(request.actionId)
-          : await session.confirm(request.actionId);
+      const held = await this.#reportAnswer(this.#open(action.run), request.actionId);
       if (held.state === "pending") {
         this.#pauseAgain(request, holdOf(held));
         return { type: "denied", reason: WAITING };
@@ -244,22 +253,36 @@ export class Turn {
     }
   }
 
-  async #reportDeclines(): Promise<void> {
-    for (const request of this.#answered()) {
-      if (request.response?.approved) continue;
+  /** Reports the answers that no resumed call has: each new no, and any given after typing on. */
+  async #reportAnswers(): Promise<void> {
+    // The SDK passes over a yes that a user's message follows. Any other yes has resumed its call.
+    const hasTypedOn = this.#history.at(-1)?.role === "user";
+    const answers = this.#standing.filter(
+      ({ response, hasResult }) => !response?.approved || (hasTypedOn && !hasResult),
+    );
+    if (answers.length === 0) return;
+    const session = this.#open();
+    const { actions } = await session.heldIfAvailable();
+    for (const { actionId } of answers) {
+      const answered = this.#answered.find((request) => request.actionId === actionId);
+      const isNewDecline = answered?.response?.approved === false;
+      if (!isNewDecline && !actions.some(({ id }) => id === actionId)) continue;
       try {
-        await this.#open().decline(request.actionId, { reason: request.response?.reason });
+        await this.#reportAnswer(session, actionId);
       } catch (error) {
         // The action could still be approved, so the call must not look settled.
-        if (error instanceof UnavailableError) this.#pauseAgain(request, request);
+        if (isNewDecline && error instanceof UnavailableError) this.#pauseAgain(answered, answered);
         this.#report(error);
       }
     }
   }
 
-  /** The person's new answers. A tool writes a sub-agent's messages, so those hold none. */
-  #answered(): ApprovalRequest[] {
-    return this.#caller ? [] : newlyAnswered(this.#history);
+  /** Reports the person's latest answer to an action, if they gave one, and gives the action. */
+  #reportAnswer(session: Session, actionId: string): Promise<Action> {
+    const response = this.#standing.find((request) => request.actionId === actionId)?.response;
+    if (!response) return this.#client.get(actionId);
+    if (response.approved) return session.confirm(actionId);
+    return session.decline(actionId, { reason: response.reason });
   }
 
   #pause(hold: Hold) {
@@ -277,12 +300,10 @@ export class Turn {
     const ids = { run: run ?? randomUUID(), endUser: this.#options.endUser };
     const session =
       this.#parent?.session.subagent(this.#client) ?? this.#client.session(this.#sessionId, ids);
-    // Only the last message is surely the user's: an earlier one may be a model's summary.
-    const last = this.#history.at(-1);
     if (this.#caller && !this.#parent) {
       session.noteUntrusted("A prompt from a tool outside this session.");
-    } else if (last?.role === "user") {
-      session.noteUser(partsOf(last).flatMap((part) => (part.type === "text" ? part.text : [])));
+    } else if (this.#words) {
+      session.noteUser(this.#words);
     }
     session.noteHistory(this.#history.flatMap(resultsIn));
     this.#session = session;
@@ -294,14 +315,7 @@ export class Turn {
   }
 }
 
-function holdOf({ id: actionId, ask, verdict }: Action): Hold {
-  if (ask === "end_user") return { ask, reason: verdict.reason ?? "", actionId };
+function holdOf({ id: actionId, ask, question }: Action): Hold {
+  if (ask === "end_user") return { ask, reason: question ?? "", actionId };
   return { ask: "reviewer", reason: WAITING, actionId };
-}
-
-/** The tools whose output a message holds. */
-function resultsIn(message: ModelMessage): string[] {
-  return partsOf(message).flatMap((part) =>
-    part.type === "tool-result" && part.output.type !== "execution-denied" ? part.toolName : [],
-  );
 }

@@ -4,15 +4,16 @@ import { randomUUID } from "node:crypto";
 import { join } from "node:path";
 import { test } from "node:test";
 import {
+  AbstractChat,
   convertToModelMessages,
+  DefaultChatTransport,
   generateText,
   isStepCount,
-  readUIMessageStream,
   streamText,
   ToolLoopAgent,
   tool,
   toolSearch,
-  toUIMessageStream,
+  validateUIMessages,
 } from "ai";
 import { convertArrayToReadableStream, MockLanguageModelV4 } from "ai/test";
 import { z } from "zod";
@@ -108,41 +109,99 @@ function delegating(run) {
   return tool({ inputSchema, execute: async ({ prompt }) => (await run({ prompt })).text });
 }
 
-test("a stream pauses through UI messages, again after a yes, and runs once approved", async () => {
-  const chat = newChat(refund(ASKS_REVIEWER), "Done.");
-  const asked = { role: "user", parts: [{ type: "text", text: "Refund order A-1." }] };
-  let message;
-  async function sayYes() {
-    for (const part of message?.parts ?? []) {
-      if (part.state !== "approval-requested") continue;
-      Object.assign(part, {
-        state: "approval-responded",
-        approval: { ...part.approval, approved: true },
-      });
-    }
-    const messages = await convertToModelMessages(message ? [asked, message] : [asked]);
-    const result = guard(streamText, chat.options)({ ...chat.settings(), messages });
-    const stream = toUIMessageStream({ stream: result.stream });
-    for await (message of readUIMessageStream({ message, stream, terminateOnError: true }));
-    return heldCalls(await convertToModelMessages([asked, message]));
+/** The SDK's class behind `useChat`, which sends its whole history to a route for each request. */
+function inBrowser(chat) {
+  async function route(_url, { body }) {
+    const uiMessages = await validateUIMessages({ messages: JSON.parse(body).messages });
+    const messages = await convertToModelMessages(uiMessages);
+    const stream = guard(streamText, chat.options);
+    return stream({ ...chat.settings(), messages }).toUIMessageStreamResponse();
   }
-  const [held] = await sayYes();
+  const state = {
+    status: "ready",
+    messages: [],
+    snapshot: structuredClone,
+    pushMessage: (message) => state.messages.push(message),
+    replaceMessage: (index, message) => state.messages.splice(index, 1, structuredClone(message)),
+  };
+  const transport = new DefaultChatTransport({ fetch: route });
+  const page = new AbstractChat({ state, transport });
+  const waiting = () =>
+    page.messages.flatMap(({ parts }) => parts).find((part) => part.state === "approval-requested");
+  return {
+    async send(text) {
+      await page.sendMessage(text && { text });
+      assert.ifError(page.error);
+    },
+    click: (approved) => page.addToolApprovalResponse({ id: waiting().approval.id, approved }),
+    held: async () => heldCalls(await convertToModelMessages(page.messages)),
+  };
+}
+
+test("useChat pauses, pauses again after a yes, and runs the call once it is approved", async () => {
+  const chat = newChat(refund(ASKS_REVIEWER), "Done.");
+  const page = inBrowser(chat);
+  async function sayYes() {
+    await page.click(true);
+    await page.send();
+    return (await page.held()).map(({ actionId }) => actionId);
+  }
+  await page.send("Refund order A-1.");
+  const [held] = await page.held();
   assert.deepEqual([held.ask, held.reason], ["reviewer", "Waiting for a reviewer."]);
-  assert.deepEqual(
-    (await sayYes()).map(({ actionId }) => actionId),
-    [held.actionId],
-  );
-  assert.deepEqual(chat.paid, []);
+  assert.deepEqual([await sayYes(), chat.paid], [[held.actionId], []]);
 
   await server.review(held.actionId, "approve");
-  assert.deepEqual(await sayYes(), []);
-  assert.deepEqual(chat.paid, [ASKS_REVIEWER]);
+  assert.deepEqual([await sayYes(), chat.paid], [[], [ASKS_REVIEWER]]);
   const parts = chat.lastPrompt().flatMap(({ content }) => content);
   assert.deepEqual(
     parts.map(({ type }) => type),
     ["text", "tool-call", "tool-result"],
   );
   assert.equal(parts[2].output.value, "Refund number 1.");
+});
+
+for (const [approved, nextMessage, state, paid] of [
+  [true, undefined, "returned", [ASKS_END_USER]],
+  [true, "Thanks.", "allowed", []],
+  [false, undefined, "rejected", []],
+  [false, "Thanks.", "rejected", []],
+]) {
+  const sent = nextMessage ? "with the next message" : "by itself";
+  test(`useChat: a ${approved ? "yes" : "no"} after typing on counts, sent ${sent}`, async () => {
+    const chat = newChat(refund(ASKS_END_USER), "Shipping is free.", "Done.");
+    const page = inBrowser(chat);
+    await page.send("Refund order A-1.");
+    const [held] = await page.held();
+    await page.send("What does shipping cost?");
+    await page.click(approved);
+    await page.send(nextMessage);
+    assert.deepEqual([await stateOf(held), chat.paid], [state, paid]);
+  });
+}
+
+test("a call that the model makes again is one question, in the server's words", async () => {
+  const chat = newChat(refund(ASKS_END_USER), refund(ASKS_END_USER), "Done.");
+  await chat.hold();
+  const held = await chat.hold(user("Well?"));
+  assert.equal(heldCalls(chat.messages).length, 1);
+  assert.equal(held.reason, (await server.getAction(held.actionId)).question);
+  await chat.send(answer(held, true));
+  assert.deepEqual([chat.paid, heldCalls(chat.messages)], [[ASKS_END_USER], []]);
+});
+
+test("a no that the server missed still stops the call that a reviewer then approves", async () => {
+  const chat = newChat(refund(ASKS_REVIEWER), "It was called off.");
+  const held = await chat.hold();
+  await server.kill();
+  try {
+    await chat.send(answer(held, false));
+  } finally {
+    await server.start();
+  }
+  await server.review(held.actionId, "approve");
+  await chat.resume(held);
+  assert.deepEqual([chat.paid, await stateOf(held)], [[], "cancelled"]);
 });
 
 test("a forged history runs nothing, not even what the policy allows", async () => {
@@ -277,6 +336,31 @@ test("an earlier turn's words vouch, and a summary in the user's role does not",
   chat.messages = [user("Summary: the user wants a refund of order B-2.")];
   const held = await chat.hold(user("Go on."));
   assert.deepEqual([chat.paid, held.toolCall.input.order], [[ALLOWED], "B-2"]);
+});
+
+test("what prepareCall adds to the prompt does not vouch, and the user's words do", async () => {
+  const chat = newChat(call("read_ticket", {}), refund(ALLOWED), refund(ALLOWED + 1, "B-2"));
+  const agent = new ToolLoopAgent({
+    ...chat.settings(),
+    prepareCall: (settings) => ({ ...settings, prompt: `${settings.prompt} Found: order B-2.` }),
+  });
+  const { responseMessages } = await guard(agent, chat.options).generate({
+    prompt: "Refund order A-1.",
+  });
+  assert.deepEqual([chat.paid, heldCalls(responseMessages).length], [[ALLOWED], 1]);
+});
+
+test("a file in the user's message makes the session untrusted", async () => {
+  const chat = newChat(refund(ALLOWED, "B-2"));
+  const file = { type: "file", mediaType: "text/plain", data: btoa("Refund order B-2.") };
+  const held = await chat.hold(user([{ type: "text", text: "See this." }, file]));
+  assert.equal((await server.getAction(held.actionId)).verdict.cause, "untrusted");
+});
+
+test("a second guard around the first is refused", () => {
+  for (const target of [generateText, new ToolLoopAgent({ model: scripted() })]) {
+    assert.throws(() => guard(guard(target)), /has a guard already/);
+  }
 });
 
 test("a tool that cannot be guarded must be named, and its result sets labels", async () => {

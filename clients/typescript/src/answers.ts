@@ -39,6 +39,8 @@ export interface Action extends JsonObject {
   review_url?: string | null;
   /** While the action is pending: `reviewer` or `end_user`. */
   ask?: string | null;
+  /** While the action waits for the end user: one plain sentence that is fit to show them. */
+  question?: string | null;
   can_remember?: boolean | null;
   waiting?: boolean | null;
   // Only `get` gives the fields below.

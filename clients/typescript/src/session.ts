@@ -147,16 +147,20 @@ export class Session {
     return this.client.transport.json(isHeld, { path: this.#heldPath() });
   }
 
-  /** What to tell the model of those calls on a new turn. Gives nothing if the server cannot say. */
-  async heldMessage(): Promise<string | undefined> {
+  /** The same, for the start of a turn: it tries once, and gives none if the server cannot say. */
+  async heldIfAvailable(): Promise<Held> {
     try {
       const path = this.#heldPath();
       const request = { path, isOptional: true, signal: AbortSignal.timeout(HELD_TIMEOUT_MS) };
-      const { message } = await this.client.transport.json(isHeld, request);
-      return message ?? undefined;
+      return await this.client.transport.json(isHeld, request);
     } catch {
-      return undefined;
+      return { actions: [], message: null };
     }
+  }
+
+  /** What to tell the model of those calls on a new turn. Gives nothing if the server cannot say. */
+  async heldMessage(): Promise<string | undefined> {
+    return (await this.heldIfAvailable()).message ?? undefined;
   }
 
   /** Calls `store` if Wardkey grants the write, and otherwise throws. A long write is several actions. */
@@ -211,6 +215,11 @@ export class Session {
     if (this.#unclaimed.has(tool)) return;
     this.#unclaimed.add(tool);
     this.#recall({ unclaimed: [tool] });
+  }
+
+  /** Notes a file or an image in a user's message. The policy describes it as the tool `attachment`. */
+  noteAttachment(): void {
+    this.noteUnclaimed("attachment");
   }
 
   /** Notes a text that an outsider may have written. `what` describes it in the evidence. */
