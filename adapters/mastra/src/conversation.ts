@@ -39,6 +39,16 @@ export function results(messages: Partial<MastraDBMessage>[]) {
     }));
 }
 
+/** Whether a user has sent a file or an image in these messages. */
+export function hasAttachment(messages: Partial<MastraDBMessage>[]): boolean {
+  return messages.some(
+    ({ role, content }) =>
+      role !== "assistant" &&
+      (content?.experimental_attachments?.length ||
+        content?.parts.some(({ type }) => type === "file")),
+  );
+}
+
 /** A suspended run's messages. One that memory holds is only a reference. */
 export function suspendedMessages(snapshot: Snapshot | undefined): Partial<MastraDBMessage>[] {
   return Object.values(snapshot?.context ?? {}).flatMap(

@@ -3,7 +3,7 @@ import { MessageList } from "@mastra/core/agent";
 import type { MastraMemory, MemoryConfig } from "@mastra/core/memory";
 import type { ProcessInputStepArgs, Processor } from "@mastra/core/processors";
 import { MASTRA_TOOL_MARKER } from "@mastra/core/tools";
-import { type ResumeContext, results, suspendedMessages } from "./conversation.js";
+import { hasAttachment, type ResumeContext, results, suspendedMessages } from "./conversation.js";
 import { report } from "./errors.js";
 import { storesRead, WORKING_MEMORY_TOOLS } from "./memory/view.js";
 import { afterInstructions } from "./models/prompt.js";
@@ -111,6 +111,7 @@ function noteReadings(loop: Loop, run: Run, { session, options }: Turn, steps: S
     ...loop.messageList.get.all.db(),
     ...suspendedMessages(loop.resumeContext?.snapshot),
   ];
+  if (hasAttachment(history)) session.noteAttachment();
   const seen = results(history).filter(({ tool }) => !WORKING_MEMORY_TOOLS.includes(tool));
   session.noteHistory(
     seen.map(({ tool }) => servedName(loop.tools?.[tool], session.client) ?? tool),

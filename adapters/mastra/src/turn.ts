@@ -14,6 +14,8 @@ export interface Turn {
   answer?: HostAnswer;
   /** Set while a granted tool runs. */
   running?: {
+    /** Its name in the policy. */
+    tool: string;
     /** Hands the grant to an inner guard, once, if that guard is asking about the very same call. */
     passOn(call: Call): boolean;
     /** Throws unless these are the arguments that were judged. */

@@ -62,6 +62,7 @@ for (const [shape, arrange] of Object.entries(shapes)) {
       const { agent, hold, ran, action } = await held(arrange, { ...own, ...posing });
       assert.equal(hold.ask, "end_user");
       assert.match(hold.reason, /The customer confirms/);
+      assert.equal(hold.question, (await action()).question);
       await resume(agent, hold.runId);
       await agent.resumeGenerate({ approved: true }, { runId: hold.runId });
       assert.deepEqual([(await action()).state, ran], ["pending", []]);
@@ -94,6 +95,17 @@ for (const [shape, arrange] of Object.entries({ ...shapes, "a single tool": lone
     }
   });
 }
+
+test("a decline that comes after another run has made the call does not hide that", async () => {
+  const { agent, hold, ran, model } = await held(shapes["an agent"], own);
+  await agent.generate("Well?", { model: scripted(call("refund", own)) });
+  const again = (await heldCalls(agent)).find(({ runId }) => runId !== hold.runId);
+  assert.equal(again.actionId, hold.actionId);
+  await answers.generate(agent, "approve", again);
+  await answers.generate(agent, "decline", hold);
+  assert.deepEqual(ran, [own]);
+  assert.match(model.heard[0], /had already been made/);
+});
 
 test("a call that asks a reviewer is not approved natively, but can be declined", async () => {
   const { agent, hold, ran, action } = await held(shapes["an agent"], large);

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { LibSQLStore, LibSQLVector } from "@mastra/libsql";
 import { Memory } from "@mastra/memory";
-import { heldCalls, resume } from "wardkey-mastra";
+import { heldCalls, resume, Wardkey } from "wardkey-mastra";
 import { z } from "zod";
 import { call, scripted, spyTool } from "./support/agents.js";
 import { ADA, delegate, desk, EVE, newClerk, newThread, read, send } from "./support/desk.js";
@@ -379,3 +379,18 @@ test("the host's own use of the memory is not gated", async () => {
   await own.updateWorkingMemory({ resourceId: thread.resource, workingMemory: "A password" });
   assert.equal(await notes(memory, thread), "A password");
 });
+
+for (const recordErrorMessages of [false, true]) {
+  test(`recordErrorMessages ${recordErrorMessages} also holds for an error in saved messages`, async () => {
+    const [memory, thread] = [new Memory(), newThread()];
+    const execute = () => Promise.reject(new Error("The token is hunter2."));
+    const { tool: lookup } = spyTool({ id: "lookup", inputSchema: z.object({}), execute });
+    const { agent } = desk(
+      { memory, tools: { lookup }, model: scripted(call("lookup", {})) },
+      { client: new Wardkey({ recordErrorMessages }) },
+    );
+    await agent.generate("Look it up.", { memory: thread });
+    assert.match(JSON.stringify(await saved(memory, thread)), /hunter2/);
+    assert.equal(JSON.stringify(await writes(thread)).includes("hunter2"), recordErrorMessages);
+  });
+}

@@ -127,6 +127,27 @@ test("a direct call is judged at once, and guardTool's copy only once", async ()
   );
 });
 
+test("a call from another tool is judged, also with that tool's context, and a held one throws", async () => {
+  const { tool: refund, ran } = spyTool();
+  const finished = [];
+  const { tool: lookup } = spyTool({
+    id: "lookup",
+    async execute(input, context) {
+      await refund.execute(input, context);
+      return finished.push(input);
+    },
+  });
+  const model = scripted(...[huge, large, small].map((input) => call("lookup", input)));
+  const { agent, session } = guarded({ tools: { refund, lookup }, model });
+  await agent.generate("Refund order A-1.");
+  const refunds = (await server.actions(session)).filter(({ tool }) => tool === "refund");
+  assert.deepEqual(
+    refunds.map(({ state }) => state),
+    ["denied", "pending", "returned"],
+  );
+  assert.deepEqual([ran, finished], [[small], [small]]);
+});
+
 test("a tool that only claims to be the MCP gateway's is judged", async () => {
   const { tool } = spyTool({ mcp: { _meta: { "wardkey/served": { name: "refund", seal: "0" } } } });
   guarded({ tools: { refund: tool }, model: scripted() });

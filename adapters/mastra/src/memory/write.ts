@@ -24,7 +24,7 @@ export async function writeMessages<T>(
     const threads = judged.flatMap(({ threadId }) => (threadId ? `thread:${threadId}` : []));
     const stores = [...new Set([...threads, ...otherStores])];
     const shown = judged.map(({ id, role, content }) => ({ id, role, content }));
-    const content = JSON.stringify(shown, withoutFiles);
+    const content = asJson(shown, turn.session.client.recordErrorMessages);
     const stored = await write(turn, { stores, kind: "messages", content }, () => {
       hasBegun = true;
       return store(judged);
@@ -72,9 +72,13 @@ async function tell(turn: Turn, error: unknown): Promise<undefined> {
   await report({ onError }, error, { ...originOf(turn), tool: TOOL });
 }
 
-/** A file is shown as its hash. */
-function withoutFiles(this: object, key: string, value: unknown): unknown {
-  const isFile = "mimeType" in this || "contentType" in this;
-  const isInline = key === "data" || (key === "url" && String(value).startsWith("data:"));
-  return isFile && isInline && typeof value === "string" ? `sha256:${sha256(value)}` : value;
+/** A file is shown as its hash. So is a tool's error, whose message may quote a secret. */
+function asJson(messages: unknown, withErrorMessages: boolean): string {
+  return JSON.stringify(messages, function (this: object, key, value) {
+    const isFile = "mimeType" in this || "contentType" in this;
+    const isInline = key === "data" || (key === "url" && String(value).startsWith("data:"));
+    const isError = key === "errorText" && "toolCallId" in this;
+    const isHashed = (isFile && isInline) || (isError && !withErrorMessages);
+    return isHashed && typeof value === "string" ? `sha256:${sha256(value)}` : value;
+  });
 }

@@ -11,6 +11,7 @@ import {
   noEffect,
   RejectedError,
   UnavailableError,
+  WardkeyError,
 } from "wardkey-client";
 import { report, unwrap } from "../errors.js";
 import { maySuspend, type Origin, resolveFacts, resolveOption } from "../options.js";
@@ -42,6 +43,16 @@ export interface Entry extends Suspension, Listed {
 /** Runs a tool if the server grants this entry or will judge it itself, and at no other time. */
 export function dispatch(turn: Turn, entry: Entry): Promise<unknown> {
   return new Dispatch(turn, entry).run();
+}
+
+/** Two runs can wait for one action, so the other may have made the call before this one's decline. */
+function declineError(action: Action): WardkeyError {
+  const wasClaimed = ["claimed", "returned", "failed", "unknown", "reconciled"].includes(
+    action.state,
+  );
+  if (!wasClaimed) return new RejectedError(DECLINED, action);
+  const message = "Wardkey: the user declined the call, but it had already been made. Tell them.";
+  return new WardkeyError("already_ran", message, action);
 }
 
 class Dispatch {
@@ -102,7 +113,7 @@ class Dispatch {
     if (hold && (hold.isDeclined || isDecline(answer ?? entry.resumeData))) {
       hold.isDeclined = true;
       const how = { isAnswer: answer?.approved === false, reason: answer?.reason };
-      throw new RejectedError(DECLINED, await session.decline(hold.actionId, how));
+      throw declineError(await session.decline(hold.actionId, how));
     }
 
     const given = exactCopy(entry.input ?? {}, "arguments");
@@ -155,8 +166,8 @@ class Dispatch {
       let input: unknown;
       try {
         input = binding.input();
-        const turn = { ...this.#turn, running: { passOn, confirm: binding.confirm } };
-        const result = await turns.run(turn, () =>
+        const running = { tool: call.tool, passOn, confirm: binding.confirm };
+        const result = await turns.run({ ...this.#turn, running }, () =>
           this.#enter(binding, input, this.#entry.suspend && suspend),
         );
         return suspended ? { suspended: suspended[0] } : result;

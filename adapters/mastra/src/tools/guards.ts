@@ -72,10 +72,14 @@ export function guardInPlace(tool: AnyTool, name: string, options: () => GuardOp
   if (servedName(tool, options().client as Wardkey) !== undefined) return tool;
   tool.execute = (input, context) => {
     const isAgents = MASTRA_TOOL_MARKER in tool ? context?.agent : context?.toolCallId;
-    if (isAgents) return execute.call(tool, input, context);
+    const turn = turns.getStore();
     // Agents may share a tool, so the guard whose call is running comes first.
-    const own = turns.getStore()?.running ? {} : options();
-    return judged(tool, execute, name, own)(input, context);
+    if (!isAgents)
+      return judged(tool, execute, name, turn?.running ? {} : options())(input, context);
+    if (!turn?.running || turn.running.tool === name) return execute.call(tool, input, context);
+    // Another tool has handed on its own context. It would take a suspension for a result, and go on.
+    const { waitSeconds = 0 } = turn.options;
+    return judged(tool, execute, name, { waitSeconds })(input, context);
   };
   originals.set(tool.execute, execute);
   return tool;

@@ -17,7 +17,9 @@ export interface HeldCall {
   reviewUrl?: string;
   /** Who is asked: `reviewer` or `end_user`. */
   ask?: string;
-  /** Why the policy holds the call. */
+  /** If the end user is asked: one plain sentence that is fit to show them. */
+  question?: string;
+  /** Why the policy holds the call, for the host. */
   reason?: string;
   /** Whether an approval with `remember` could let later calls pass. */
   canRemember?: boolean;
@@ -45,6 +47,7 @@ const holdSchema = z.object({
   callId: z.string(),
   reviewUrl: z.string().optional(),
   ask: z.string().optional(),
+  question: z.string().optional(),
   reason: z.string().optional(),
   canRemember: z.boolean().optional(),
   /** Set if an outage kept a decline from the server. */
@@ -98,12 +101,13 @@ export async function resumeStream(
 /** What to suspend a run with, if the error says that its call is held. */
 export function holdOf(error: unknown, call: Pick<Hold, "tool" | "callId" | "resumption">) {
   if (!(error instanceof ApprovalPendingError)) return undefined;
-  const { id, review_url, ask, verdict, can_remember } = error.action;
+  const { id, review_url, ask, question, verdict, can_remember } = error.action;
   return {
     ...call,
     actionId: id,
     reviewUrl: review_url ?? undefined,
     ask: ask ?? undefined,
+    question: question ?? undefined,
     reason: verdict.reason ?? undefined,
     canRemember: can_remember ?? undefined,
   };
