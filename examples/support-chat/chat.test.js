@@ -112,6 +112,17 @@ test("the customer confirms a small refund, which is paid once", async (t) => {
   assert.deepEqual(await ada.paid(), [18]);
 });
 
+test("a customer who asks twice sees one question, and is paid once", async (t) => {
+  const ada = await customer(t);
+  await ada.says("Refund my mug");
+  await ada.says("Refund my mug, please");
+  await ada.sees("Refund my mug, please");
+  await button(ada.page, "Confirm").click();
+  await ada.sees("I’ve refunded $18 for order A-1001");
+  assert.equal(await ada.log.getByText("$18.00").count(), 1);
+  assert.deepEqual(await ada.paid(), [18]);
+});
+
 test("the customer declines one refund and withdraws another", async (t) => {
   const [ada] = await waitingCustomer(t);
   await ada.says("Refund my mug");

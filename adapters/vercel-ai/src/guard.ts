@@ -11,7 +11,8 @@ import {
 import { WardkeyError } from "wardkey-client";
 import { withLateApprovalLast } from "./approvals.js";
 import { messagesOf, userWords } from "./messages.js";
-import { type ApprovalQuestion, type GuardOptions, type Settings, Turn } from "./turn.js";
+import type { GuardOptions } from "./options.js";
+import { type ApprovalQuestion, type Settings, Turn } from "./turn.js";
 
 /** A `ToolLoopAgent`. No instance of that generic type matches the agents of all tools. */
 type AnyAgent = { readonly version: "agent-v1"; readonly settings: object };

@@ -3,7 +3,7 @@ import { AsyncLocalStorage } from "node:async_hooks";
 import { registerTelemetry } from "ai";
 import { type Session, WardkeyError } from "wardkey-client";
 import type { Hold } from "./approvals.js";
-import type { GuardOptions } from "./turn.js";
+import type { GuardOptions } from "./options.js";
 
 /** A guarded tool call, as the sub-agents that it starts see it. */
 export interface Delegation {

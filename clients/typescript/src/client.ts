@@ -7,7 +7,7 @@ import {
   type Label,
   type Verification,
 } from "./answers.js";
-import { isPlainObject, type JsonObject } from "./json.js";
+import type { JsonObject } from "./json.js";
 import { Session, type SessionOptions } from "./session.js";
 import { actionPath, type ClientOptions, sessionPath, Transport } from "./transport.js";
 
@@ -158,11 +158,6 @@ export class Wardkey {
   /** Any role. The server's check of its own bundle; an auditor runs `wardkey verify` instead. */
   async verify(id: string): Promise<Verification> {
     return this.transport.json(isVerification, { path: actionPath(id, "/verification") });
-  }
-
-  /** Agent. Records a model's response as hashes. The body is that of `POST /v1/model-calls`. */
-  async recordModelCall(body: JsonObject): Promise<void> {
-    await this.transport.json(isPlainObject, { path: "/v1/model-calls", body });
   }
 
   /** Agent. Shows the server a tool, so that a policy can be drafted for it. Never rejects. */

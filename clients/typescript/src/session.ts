@@ -2,7 +2,7 @@ import { type Action, type Held, isHeld } from "./answers.js";
 import { attempt, type Call, type CallOptions, type Outcome } from "./attempt.js";
 import type { Answer, Declaration, Recall, Wardkey } from "./client.js";
 import { WardkeyError } from "./errors.js";
-import { type JsonObject, latestWithin } from "./json.js";
+import { isPlainObject, type JsonObject, latestWithin } from "./json.js";
 import { type MemoryWrite, writeMemory } from "./memory.js";
 import { abortEvent, isAnswerOf, type PipelineAnswers } from "./pipelines.js";
 import { type Ids, Reports } from "./reports.js";
@@ -169,13 +169,9 @@ export class Session {
   }
 
   /** Records a model's response as hashes. The fields are those of `POST /v1/model-calls`. */
-  recordModelCall(fields: JsonObject): Promise<void> {
-    return this.client.recordModelCall({
-      session: this.id,
-      run: this.run,
-      parent_run: this.parentRun,
-      ...fields,
-    });
+  async recordModelCall(fields: JsonObject): Promise<void> {
+    const body = { session: this.id, run: this.run, parent_run: this.parentRun, ...fields };
+    await this.client.transport.json(isPlainObject, { path: "/v1/model-calls", body });
   }
 
   /** Runs one stage of a pipeline. The fields are those of that stage's route. */
