@@ -1,6 +1,7 @@
 """What a session tells the server, and what it learns from it."""
 
 import asyncio
+import socket
 
 import pytest
 
@@ -91,3 +92,24 @@ async def test_a_reviewers_private_note_stays_out_of_the_message(server):
 
     assert "Send a photo." in refused.message
     assert "fraud" not in refused.message
+
+
+async def test_another_end_user_is_not_told_of_a_held_call():
+    await Client().session("chat", end_user="ada & co").attempt("refund", {"amount": 80}, len)
+
+    assert await Client().session("chat", end_user="ada & co").held_message()
+    assert await Client().session("chat", end_user="eve").held_message() is None
+
+
+async def test_a_server_that_never_answers_delays_an_optional_flush_only_briefly():
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        session = Client(f"http://127.0.0.1:{silent.getsockname()[1]}").session("chat")
+
+        await asyncio.wait_for(session.flush_if_available(), 9)
+
+
+async def test_an_attachment_labels_the_session():
+    session = Client().session("chat")
+    session.note_attachment()
+
+    assert await session.flush() == ["untrusted"]

@@ -32,6 +32,11 @@ def current_session() -> "Session | None":
     return sessions[-1] if sessions else None
 
 
+def claimed_session() -> "Session | None":
+    """The session of the guarded tool that is running, if one is. An agent that it runs is a sub-agent."""
+    return None if running_claim.get() is None else current_session()
+
+
 def current_action() -> Action:
     """The action that the running tool executes. Its `id` suits a provider's idempotency key."""
     if (claim := running_claim.get()) is None:

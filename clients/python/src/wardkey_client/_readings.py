@@ -25,6 +25,9 @@ class Reading(NamedTuple):
     """The `key_digest` of each key whose session already has these labels from a claim."""
 
 
+ATTACHMENT = Reading("unclaimed", "attachment")
+
+
 @dataclass
 class _Side:
     """The server keeps a session apart for each key."""

@@ -3,20 +3,24 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, Self
+from urllib.parse import urlencode
+
+import anyio
 
 from ._action import Action, HeldCalls
 from ._attempt import Attempt, OnPending, checked_wait
 from ._blocking import blocking
 from ._current import open_sessions
-from ._errors import RequestError, WardkeyError
+from ._errors import RequestError, ServerUnavailableError, WardkeyError
 from ._http import AnswerT, segment, stated
 from ._outcome import Outcome
-from ._readings import Reading, Readings
+from ._readings import ATTACHMENT, Reading, Readings
 
 if TYPE_CHECKING:
     from ._client import Client
 
-MAX_HELD_SECONDS = 2
+MAX_OPTIONAL_SECONDS = 2
+"""How long a turn waits for a request that it can do without."""
 MAX_PROCESSOR_SECONDS = 120
 
 
@@ -52,6 +56,10 @@ class _Notes:
     def note_unclaimed(self, *tools: str) -> None:
         """Note the tools that ran with no claim, such as a provider's or a browser's."""
         self._async.readings.note(Reading("unclaimed", tool) for tool in tools)
+
+    def note_attachment(self) -> None:
+        """Note a file or an image in a user's message. The policy describes it as the tool `attachment`."""
+        self._async.readings.note([ATTACHMENT])
 
     def note_untrusted(self, what: str) -> None:
         """Note that the model has read an outsider's text. `what` names that text for a reviewer."""
@@ -204,9 +212,11 @@ class Session(_Notes):
 
     async def held_message(self) -> str | None:
         """A text for the model on where the session's held calls stand. None if the server does not say."""
-        http = self.client._http
+        http, path = self.client._http, f"/v1/sessions/{segment(self.id)}/held"
+        if self.end_user is not None:
+            path += "?" + urlencode({"end_user": self.end_user})
         with suppress(WardkeyError):
-            answer = await http.get_once(f"/v1/sessions/{segment(self.id)}/held", MAX_HELD_SECONDS)
+            answer = await http.get_once(path, MAX_OPTIONAL_SECONDS)
             return http.parsed(HeldCalls, answer).message
         return None
 
@@ -215,6 +225,11 @@ class Session(_Notes):
         # A sub-agent's key joins only when it is used, since another key costs the session its trust.
         self.readings.join(self.client, is_guest=self.is_subagent)
         return await self.readings.tell(self.client, with_words=with_words, run=self.run)
+
+    async def flush_if_available(self) -> None:
+        """Flush, unless the server is down or slow. What it has not heard is sent before the next call."""
+        with suppress(ServerUnavailableError), anyio.move_on_after(MAX_OPTIONAL_SECONDS):
+            await self.flush()
 
     async def recall(self, *stores: str) -> None:
         """Give the session the labels of these parts of memory."""
@@ -278,5 +293,6 @@ class SyncSession(_Notes):
     decline = blocking(Session.decline)
     held_message = blocking(Session.held_message)
     flush = blocking(Session.flush)
+    flush_if_available = blocking(Session.flush_if_available)
     recall = blocking(Session.recall)
     record_model_call = blocking(Session.record_model_call)
