@@ -40,8 +40,9 @@ async def langchain():
 
     refund, checkpointer, said_yes = tool("refund")(pay), InMemorySaver(), True
     # <- langchain.md: create_agent(
-    # <- langchain.md: said_yes
     # <- langchain.md: afind_interrupt(
+    # <- langchain.md: said_yes
+    assert delivered.pop() == ("chat-1", "Done.")
     result = await agent.ainvoke({"messages": "Refund $80 for order A-1"}, config)
     await approve_and_resume_twice(result["__interrupt__"][0].value["action"], resume)
 

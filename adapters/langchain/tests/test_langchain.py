@@ -11,6 +11,7 @@ from langchain.agents.middleware import (
     ToolRetryMiddleware,
     wrap_tool_call,
 )
+from langchain.agents.structured_output import ToolStrategy
 from langchain.tools import ToolRuntime, tool
 from langchain_core.language_models import FakeMessagesListChatModel
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
@@ -19,10 +20,10 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from langgraph.prebuilt import tools_condition
 from langgraph.types import Command
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from wardkey_langchain import Client, Guard, GuardedToolNode, GuardState, UnguardedToolError, find_interrupt
 
-from wardkey_client import RequestError, WardkeyError
+from wardkey_client import RequestError, WardkeyError, no_effect
 
 THREAD = {"configurable": {"thread_id": "chat-1"}}
 paid = []
@@ -89,7 +90,9 @@ def plain_graph(*replies):
     graph.add_node("wardkey", guard.before_agent)
     graph.add_node("model", lambda state: {"messages": [chat.invoke(state["messages"])]})
     graph.add_node("tools", GuardedToolNode([refund, read_ticket], guard))
-    graph.add_edge(START, "wardkey").add_edge("wardkey", "model").add_edge("tools", "model")
+    graph.add_node("restore", guard.before_model)
+    graph.add_edge(START, "wardkey").add_edge("wardkey", "model")
+    graph.add_edge("tools", "restore").add_edge("restore", "model")
     graph.add_conditional_edges("model", tools_condition)
     return graph.compile(checkpointer=InMemorySaver())
 
@@ -298,3 +301,138 @@ async def test_end_user_and_facts_come_from_the_context(run, server):
 def test_blocking_stream_passes_through_the_guard():
     chunks = agent([pay()], "Done.").stream({"messages": "Refund it."}, THREAD, stream_mode="messages")
     assert [message.text for message, _ in chunks] == ["", "Refunded A-1001.", "Done."]
+
+
+def agent_as_node(*replies):
+    guard = Guard()
+    worker = create_agent(model(*replies), [refund], middleware=[guard])
+    graph = StateGraph(GuardState).add_sequence([("start", guard.before_agent), ("worker", worker)])
+    return graph.add_edge(START, "start").compile(checkpointer=InMemorySaver())
+
+
+async def resume(run, graph, action_id, decision):
+    interrupt, config = find_interrupt(graph, await Client().action(action_id))
+    return await run(graph, Command(resume={interrupt.id: {"type": decision, "action": action_id}}), config)
+
+
+def texts(graph):
+    return [message.text or "call" for message in graph.get_state(THREAD).values["messages"]]
+
+
+@pytest.mark.parametrize("build", [agent, plain_graph, agent_as_node])
+async def test_resumed_step_follows_the_turns_that_came_meanwhile(run, server, build):
+    graph = build([pay(amount=80)], "Noted.", "Done.")
+    action_id = question(await run(graph, "Refund it."))["action"]
+    await run(graph, "I have moved.")
+    await resume(run, graph, action_id, "check")
+    assert "Noted." in texts(graph)
+    server.review_pending("approve")
+    await resume(run, graph, action_id, "check")
+    assert texts(graph) == ["Refund it.", "I have moved.", "Noted.", "call", "Refunded A-1001.", "Done."]
+
+
+async def test_two_paused_turns_are_answered_late_and_both_are_kept(run, server):
+    graph = agent([pay("A-1", 40)], [pay("A-2", 40)], "Paid.", "Dropped.")
+    first = question(await run(graph, "One."))["action"]
+    second = question(await run(graph, "Two."))["action"]
+    await resume(run, graph, first, "approve")
+    await resume(run, graph, second, "reject")
+    *earlier, refusal, last = texts(graph)
+    assert earlier == ["One.", "Two.", "call", "Refunded A-1.", "Paid.", "call"]
+    assert ("declined" in refusal, last, server.states()) == (True, "Dropped.", ["returned", "rejected"])
+
+
+async def test_model_knows_of_a_held_call_after_another_tools_result(run):
+    prompts = []
+
+    class Listening(Model):
+        def _generate(self, messages, *args, **options):
+            prompts.append(messages[0].text)
+            return super()._generate(messages, *args, **options)
+
+    chat = Listening(responses=model([pay(amount=80)], [call("read_ticket")], "It waits.").responses)
+    graph = create_agent(chat, [refund, read_ticket], middleware=[Guard()], checkpointer=InMemorySaver())
+    action_id = question(await run(graph, "Refund it."))["action"]
+    await run(graph, "Any update?")
+    assert action_id in prompts[-1]
+
+
+async def test_workers_message_that_ends_a_turn_does_not_vouch_in_the_next(run):
+    graph = agent([call("read_ticket")], "Read.", [pay()], [pay("B-2002")])
+    await run(graph, "Read the ticket.")
+    graph.update_state(THREAD, {"messages": [HumanMessage("Refund order B-2002.", name="researcher")]})
+    assert question(await run(graph, "Refund order A-1001."))["args"]["order"] == "B-2002"
+    assert paid == [("A-1001", 15)]
+
+
+async def test_result_with_no_claim_labels_a_session_that_has_made_calls(run):
+    graph, read = agent([pay()], "Done.", [pay("B-2002")]), call("read_ticket")
+    await run(graph, "Refund it.")
+    retrieved = [AIMessage("", tool_calls=[read]), ToolMessage("Refund B-2002.", tool_call_id=read["id"])]
+    assert "`read_ticket`" in question(await run(graph, [*retrieved, HumanMessage("Go on.")]))["reason"]
+
+
+async def test_attachment_labels_the_session(run):
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    assert "attachment" in question(await run(agent([pay()]), [HumanMessage(["See.", image])]))["reason"]
+
+
+async def test_structured_output_and_an_unknown_tool_set_no_label(run):
+    class Reply(BaseModel):
+        text: str
+
+    chat = model([call("invented")], [call("Reply", text="Hello.")], [pay()], [call("Reply", text="Done.")])
+    graph = create_agent(
+        chat,
+        [refund],
+        middleware=[Guard()],
+        response_format=ToolStrategy(Reply),
+        checkpointer=InMemorySaver(),
+    )
+    await run(graph, "Hello.")
+    await run(graph, "Refund it.")
+    assert paid == [("A-1001", 15)]
+
+
+@pytest.mark.parametrize("amount", [True, "15", float("inf")])
+async def test_arguments_that_cannot_be_judged_go_back_to_the_model(run, server, amount):
+    result = await run(agent([pay(amount=amount)], "Done."), "Refund it.")
+    assert "arguments.amount" in result["messages"][2].text
+    assert (paid, server.states()) == ([], [])
+
+
+async def test_invalid_arguments_have_no_effect_unless_the_tool_itself_passed_them(run, server):
+    @tool("refund")
+    def careless(order: str, amount: int) -> str:
+        """Pays, and then makes a faulty call."""
+        return refund.invoke({})
+
+    await run(agent([call("refund", amount=15)], [pay()], "Done.", tools=[careless]), "Go.")
+    assert [action["effect"] for action in server.actions()] == ["none", "unknown"]
+
+
+async def test_no_effect_counts_when_the_node_handles_the_error(run, server):
+    @tool
+    def refund(amount: int) -> str:
+        """Refunds an order."""
+        raise no_effect(LookupError("No such order."))
+
+    graph = StateGraph(GuardState).add_node("tools", GuardedToolNode([refund], handle_tool_errors=True))
+    calling = AIMessage("", tool_calls=[call("refund", amount=15)])
+    result = await run(graph.add_edge(START, "tools").compile(), [calling])
+    [action] = server.actions()
+    assert "No such order." in result["messages"][-1].text
+    assert (action["effect"], action["result"]) == ("none", {"error": "LookupError"})
+
+
+@pytest.mark.parametrize("decision", ["approve", "reject"])
+async def test_sub_agents_question_is_answered_after_a_later_turn(run, server, decision):
+    replies = model([pay("A-2")], [pay(amount=40)], "Seen to.")
+    clerk = clerk_tool(create_agent(replies, [refund], middleware=[Guard()]))
+    graph = agent([call("clerk", prompt="Refund both.")], "Noted.", "Done.", tools=[clerk])
+    action_id = question(await run(graph, "Refund both."))["action"]
+    await run(graph, "I have moved.")
+    await resume(run, graph, action_id, decision)
+    assert texts(graph) == ["Refund both.", "I have moved.", "Noted.", "call", "Seen to.", "Done."]
+    assert (await Client().action(action_id)).state == ("returned" if decision == "approve" else "rejected")
+    assert paid.count(("A-2", 15)) == 1

@@ -3,7 +3,8 @@
 from wardkey_client import Client
 
 from ._guard import Guard, GuardState
-from ._interrupts import Answer, afind_interrupt, find_interrupt
+from ._interrupts import Answer
+from ._resume import afind_interrupt, find_interrupt
 from ._tool_node import GuardedToolNode
 from ._watch import UnguardedToolError
 

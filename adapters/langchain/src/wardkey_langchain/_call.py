@@ -1,7 +1,7 @@
 """Takes one tool call through the gate."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from langchain.agents.middleware import ToolCallRequest
@@ -10,10 +10,11 @@ from langchain_core.utils.function_calling import convert_to_openai_function
 from langgraph.types import Command
 
 from wardkey_client import Action, Held, OverBudgetError, Refused, Session, WardkeyError
+from wardkey_client.adapter import fault_in
 
 from ._interrupts import pause, report_answers
-from ._messages import messages_of
-from ._watch import granted
+from ._messages import mark_results, messages_of
+from ._watch import Grant
 
 MAX_ENTRIES = 100
 MAX_WAIT_SECONDS = 60
@@ -21,37 +22,49 @@ MAX_WAIT_SECONDS = 60
 
 
 class ToolReportedError(Exception):
-    """The framework has turned a tool's exception into this message. The action still counts as failed."""
-
-    def __init__(self, message: ToolMessage) -> None:
-        super().__init__(str(message.text))
-        self.message = message
+    """Stands in the record for a failure that the tool gave as a message."""
 
 
 async def guarded_call(
     session: Session, request: ToolCallRequest, handler: Callable[..., Any], *, is_async: bool
 ) -> Any:
-    call = request.tool_call
+    result = await _answer(session, request, handler, is_async)
+    mark_results(session, _own_messages(result, request.tool_call["id"]))
+    return result
+
+
+async def _answer(
+    session: Session, request: ToolCallRequest, handler: Callable[..., Any], is_async: bool
+) -> Any:
+    call, grant = request.tool_call, Grant(request)
+    failure: ToolMessage | None = None
 
     def reply(content: Any, status: str) -> ToolMessage:
         return ToolMessage(content, name=call["name"], tool_call_id=call["id"], status=status)
 
+    def raise_if_failed(result: Any) -> Any:
+        """The framework may turn a tool's exception into a message. The action still counts as failed."""
+        nonlocal failure
+        if isinstance(result, ToolMessage) and result.status == "error":
+            failure = result
+            raise grant.error or ToolReportedError(str(result.text))
+        return result
+
     def execute(arguments: dict[str, Any]) -> Any:
-        with granted(request, arguments) as exact_request:
-            return _raise_if_failed(handler(exact_request))
+        with grant.open(arguments) as exact_request:
+            return raise_if_failed(handler(exact_request))
 
     async def execute_async(arguments: dict[str, Any]) -> Any:
-        with granted(request, arguments) as exact_request:
-            return _raise_if_failed(await handler(exact_request))
+        with grant.open(arguments) as exact_request:
+            return raise_if_failed(await handler(exact_request))
 
     if request.tool is None:
         return reply(f"There is no tool named `{call['name']}`.", "error")
+    schema = convert_to_openai_function(request.tool).get("parameters", {})
+    if fault := fault_in(call["args"], schema):
+        return reply(fault, "error")
     call_id, action = await _current_action(session, request)
     await report_answers(session, call, action)
-    definition = None
-    if action.verdict.cause == "undeclared_tool":
-        schema = convert_to_openai_function(request.tool).get("parameters")
-        definition = {"description": request.tool.description, "inputSchema": schema}
     try:
         outcome = await session.attempt(
             call["name"],
@@ -60,11 +73,14 @@ async def guarded_call(
             call_id=call_id,
             wait=MAX_WAIT_SECONDS,
             on_pending=lambda held: pause(call, held),
-            definition=definition,
-            record=lambda result: _content(result, call["id"]),
+            definition={"description": request.tool.description, "inputSchema": schema},
+            record=lambda result: next((each.content for each in _own_messages(result, call["id"])), ""),
+            had_no_effect=lambda error: grant.had_invalid_input,
         )
-    except ToolReportedError as error:
-        return error.message
+    except Exception:
+        if failure is None:
+            raise
+        return failure
     finally:
         # A sub-agent with another key has labels of its own, which the next process would not find.
         if len(session.readings.clients()) > 1:
@@ -99,16 +115,9 @@ async def _current_action(session: Session, request: ToolCallRequest) -> tuple[s
     )
 
 
-def _raise_if_failed(result: Any) -> Any:
-    if isinstance(result, ToolMessage) and result.status == "error":
-        raise ToolReportedError(result)
-    return result
-
-
-def _content(result: Any, call_id: str | None) -> Any:
-    """What the model reads of a tool's messages or commands."""
+def _own_messages(result: Any, call_id: str | None) -> Iterator[ToolMessage]:
+    """The messages that answer the call, among those that a tool returns or that its commands add."""
     for part in result if isinstance(result, list) else [result]:
         for message in messages_of(part.update) if isinstance(part, Command) else [part]:
             if isinstance(message, ToolMessage) and message.tool_call_id == call_id:
-                return message.content
-    return ""
+                yield message

@@ -1,7 +1,6 @@
 """The middleware. Its blocking hooks share the async code, but models and tools stay in their thread."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from functools import lru_cache
 from typing import Annotated, Any, NotRequired
 from uuid import uuid4
@@ -11,18 +10,12 @@ from langchain.agents.middleware.types import OmitFromOutput
 from langchain_core.messages import HumanMessage, SystemMessage
 from langgraph.runtime import Runtime
 
-from wardkey_client import (
-    Client,
-    ServerUnavailableError,
-    Session,
-    WardkeyError,
-    current_action,
-    current_session,
-)
-from wardkey_client.adapter import call_host, run_blocking
+from wardkey_client import Client, Session, WardkeyError
+from wardkey_client.adapter import call_host, claimed_session, run_blocking
 
 from ._call import guarded_call
-from ._messages import messages_of, new_words, note_history, note_provider_tools, with_every_result
+from ._messages import mark_results, messages_of, new_words, note_readings, with_every_result
+from ._resume import restore_later_turns
 
 MAX_REMEMBERED_TURNS = 256
 
@@ -62,32 +55,43 @@ class Guard(AgentMiddleware[GuardState, Any, Any]):
         return run_blocking(self.abefore_agent(state, runtime))
 
     async def abefore_agent(self, state: Any, runtime: Runtime[Any]) -> dict[str, Any] | None:
-        if _in_guarded_tool() or _in_subgraph(runtime):
+        if claimed_session() or _in_subgraph(runtime):
             return None
         update = {"wardkey_run": uuid4().hex}
         if session := self._session(update, runtime):
             messages = messages_of(state)
             session.note_user(*new_words(messages))
-            note_history(session, messages)
-            # The turn may need no tool. If it needs one, the notes are sent first.
-            with suppress(ServerUnavailableError):
-                await session.flush()
+            note_readings(session, messages)
+            await session.flush_if_available()
         return update
+
+    def before_model(self, state: Any, runtime: Runtime[Any]) -> dict[str, Any] | None:
+        """Restores the turns that came during a pause. A graph of your own has this node after its tools."""
+        return None if claimed_session() else restore_later_turns(messages_of(state))
+
+    async def abefore_model(self, state: Any, runtime: Runtime[Any]) -> dict[str, Any] | None:
+        return self.before_model(state, runtime)
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
         return run_blocking(self.awrap_model_call(request, handler))
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
         session = self._session(request.state, request.runtime)
-        starts_turn = bool(request.messages) and isinstance(request.messages[-1], HumanMessage)
-        request = request.override(messages=with_every_result(request.messages))
-        if session and starts_turn and not session.is_subagent and (status := await session.held_message()):
+        messages = with_every_result(request.messages)
+        has_open_call = len(messages) > len(request.messages)
+        starts_turn = bool(messages) and isinstance(messages[-1], HumanMessage)
+        request = request.override(messages=messages)
+        if session is None:
+            return await call_host(handler, request)
+        needs_status = (starts_turn or has_open_call) and not session.is_subagent
+        if needs_status and (status := await session.held_message()):
             request = request.override(system_message=_appended(request.system_message, status))
         response = await call_host(handler, request)
-        # A summary may replace this reply before the next tool call.
-        if session and note_provider_tools(session, response.result):
-            with suppress(ServerUnavailableError):
-                await session.flush()
+        # The framework itself answers the call that gives a structured output.
+        mark_results(session, response.result)
+        # A summary may replace these messages before the next tool call.
+        if note_readings(session, [*messages_of(request.state), *response.result]):
+            await session.flush_if_available()
         return response
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
@@ -103,11 +107,11 @@ class Guard(AgentMiddleware[GuardState, Any, Any]):
                 f"`{request.tool_call['name']}` did not run, because the run has no session. "
                 'Invoke the graph with {"configurable": {"thread_id": ...}}.'
             )
-        note_history(session, messages_of(request.state))
+        note_readings(session, messages_of(request.state))
         return session
 
     def _session(self, state: Any, runtime: Any) -> Session | None:
-        if _in_guarded_tool() and (parent := current_session()):
+        if parent := claimed_session():
             return parent.subagent(self.client)
         if runtime.execution_info is None or runtime.execution_info.thread_id is None:
             return None
@@ -130,14 +134,6 @@ class Guard(AgentMiddleware[GuardState, Any, Any]):
         if not (name := self._end_user(context)):
             raise WardkeyError("`end_user` found nobody. Pass the graph's `context`, also when you resume.")
         return name
-
-
-def _in_guarded_tool() -> bool:
-    try:
-        current_action()
-    except WardkeyError:
-        return False
-    return True
 
 
 def _in_subgraph(runtime: Any) -> bool:

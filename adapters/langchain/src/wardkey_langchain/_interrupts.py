@@ -1,19 +1,15 @@
-"""Pauses a graph on a held call, reads the host's answers, and finds the pause again."""
+"""Pauses a graph on a held call, and reads the host's answers."""
 
 import threading
 from contextvars import ContextVar
-from typing import Any, Literal, NoReturn, NotRequired
+from typing import Literal, NoReturn, NotRequired
 
 from langchain_core.messages import ToolCall
-from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphInterrupt
-from langgraph.pregel import Pregel
-from langgraph.types import Interrupt, StateSnapshot, interrupt
+from langgraph.types import interrupt
 from typing_extensions import TypedDict
 
 from wardkey_client import Action, Session
-
-Paused = tuple[Interrupt, RunnableConfig]
 
 
 class Answer(TypedDict):
@@ -66,27 +62,3 @@ def _read_answers(call: ToolCall, action: Action, answers: list[Answer]) -> Grap
                 answers.append(interrupt(value, response_schema=Answer))
         except GraphInterrupt as unanswered:
             return unanswered
-
-
-def find_interrupt(graph: Pregel[Any, Any, Any, Any], action: Action) -> Paused | None:
-    """The interrupt that waits for an action, and the config that resumes it. None once it is over."""
-    for snapshot in graph.get_state_history({"configurable": {"thread_id": action.session}}):
-        if found := _interrupt_in(snapshot, action):
-            return found
-    return None
-
-
-async def afind_interrupt(graph: Pregel[Any, Any, Any, Any], action: Action) -> Paused | None:
-    """Like `find_interrupt`, for an async checkpointer."""
-    async for snapshot in graph.aget_state_history({"configurable": {"thread_id": action.session}}):
-        if found := _interrupt_in(snapshot, action):
-            return found
-    return None
-
-
-def _interrupt_in(snapshot: StateSnapshot, action: Action) -> Paused | None:
-    for task in snapshot.tasks:
-        for each in task.interrupts:
-            if task.result is None and isinstance(each.value, dict) and each.value.get("action") == action.id:
-                return each, snapshot.config
-    return None
