@@ -1,5 +1,6 @@
 """What is particular to the OpenAI Agents SDK. tests/conformance has what all adapters share."""
 
+import asyncio
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -230,18 +231,18 @@ async def test_run_needs_a_session():
         await Runner.run(agent("Done."), "Go.")
 
 
-@pytest.mark.filterwarnings("ignore::ResourceWarning")
 def test_blocking_run_takes_a_session_of_the_client(server):
     wardkey = Client().session("chat-2", end_user="ada")
     # The SDK leaves an event loop in the thread that calls it.
-    with ThreadPoolExecutor() as thread:
+    with ThreadPoolExecutor(1) as thread:
         thread.submit(Runner.run_sync, agent([pay()], "Done."), "Refund it.", wardkey=wardkey).result()
+        thread.submit(asyncio.get_event_loop).result().close()
     [action] = server.actions()
     assert (action["session"], action["end_user"], action["state"]) == ("chat-2", "ada", "returned")
 
 
-async def test_late_result_follows_its_call_and_the_turns_between_are_kept(run, server):
-    support = agent([pay(amount=80)], "It waits.", "Done.", "Welcome.")
+async def test_resumed_call_follows_the_turns_that_came_meanwhile(run, server):
+    support = agent([pay(amount=80), pay("A-2")], [call("read_ticket")], "It waits.", "Done.", "Welcome.")
     result = await run(support, "Refund it.")
     await run(support, "Any update?")
     assert "refund" in support.model.last_call.system_instructions
@@ -249,4 +250,53 @@ async def test_late_result_follows_its_call_and_the_turns_between_are_kept(run, 
     await run(support, await reloaded(support, result))
     await run(support, "Thanks.")
     kinds = " ".join(item.get("role") or item["type"] for item in support.model.last_call.input)
-    assert kinds == "user function_call function_call_output user assistant assistant user"
+    assert kinds.replace("function_call_output", "result").replace("function_", "") == (
+        "user user call result assistant call call result result assistant user"
+    )
+
+
+async def test_sdks_own_agent_is_refused_inside_a_tool_unless_it_has_no_tools(run):
+    @function_tool
+    async def clerk() -> str:
+        await agents.Runner.run(agent("Planned.", name="Planner", kind=agents.Agent, tools=[]), "Plan.")
+        await agents.Runner.run(agent([pay(amount=5000)], "Paid.", name="Plain", kind=agents.Agent), "Pay.")
+        return "Paid."
+
+    with pytest.raises(UserError, match="`Plain` would run unguarded"):
+        await run(agent([call("clerk")], "Done.", tools=[clerk]), "Go.")
+    assert paid == []
+    await agents.Runner.run(agent([pay()], "Paid.", kind=agents.Agent), "Outside a guarded run.")
+    assert paid == [("A-1001", 15)]
+
+
+@pytest.mark.parametrize("is_delegated", [False, True])
+@pytest.mark.parametrize(
+    "text", ["{oops", "[]", '{"amount": NaN}', '{"amount": 1e999}', '{"order": "A-1", "amount": true}']
+)
+async def test_arguments_that_cannot_be_judged_go_back_to_the_model(run, server, text, is_delegated):
+    clerk = first = agent([function_call("refund", text, call_id="c1")], "Done.")
+    if is_delegated:
+        first = agent([call("clerk", input="Go.")], "Done.", tools=[clerk.as_tool("clerk", "")])
+    assert (await run(first, "Refund it.")).final_output == "Done."
+    assert "arguments" in clerk.model.last_call.input[-1]["output"]
+    assert (paid, [action for action in server.actions() if action["tool"] == "refund"]) == ([], [])
+
+
+async def test_call_with_blank_arguments_runs_and_the_hosts_hooks_see_it(run, server):
+    seen = []
+
+    class Hooks(agents.RunHooks):
+        async def on_llm_end(self, context, agent, response):
+            seen.append("reply")
+
+        async def on_tool_end(self, context, agent, tool, result):
+            seen.append(tool.name)
+
+    await run(agent([function_call("read_ticket", "", call_id="c1")], "Done."), "Go.", hooks=Hooks())
+    assert (seen, server.states()) == (["reply", "read_ticket", "reply"], ["returned"])
+
+
+async def test_attachment_labels_the_session(run):
+    parts = [{"type": "input_text", "text": "See this."}, {"type": "input_file", "file_id": "file-1"}]
+    result = await run(agent([pay("B-2002")]), [{"role": "user", "content": parts}])
+    assert held(result).verdict.cause == "untrusted"

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 import agents
@@ -18,9 +19,10 @@ from agents import (
 from agents.run_config import CallModelData, ModelInputData
 from agents.tool import get_function_tool_origin
 
-from wardkey_client import Session
 from wardkey_client.adapter import call_host
 
+from ._hooks import GuardHooks
+from ._items import note_history, with_late_calls_moved
 from ._tools import guarded
 from ._turn import running_turn
 
@@ -41,9 +43,10 @@ class Agent(agents.Agent[TContext]):
             await turn.report_answers(self, run_context)
         return tools
 
-    def as_tool(self, *args: Any, run_config: Any = None, **options: Any) -> FunctionTool:
+    def as_tool(self, *args: Any, run_config: Any = None, hooks: Any = None, **options: Any) -> FunctionTool:
         # Without a config of its own, a sub-agent has its parent's.
-        tool = super().as_tool(*args, run_config=run_config and guarded_config(run_config), **options)  # type: ignore[misc]
+        options.update(run_config=run_config and guarded_config(run_config), hooks=GuardHooks(hooks))
+        tool = super().as_tool(*args, **options)
         setattr(tool, _GUARDED_AGENT, True)
         return tool
 
@@ -74,6 +77,23 @@ def unguarded_agent(name: str | None) -> UserError:
     )
 
 
+@cache
+def refuse_sdk_agents_in_guarded_runs() -> None:
+    """A tool's own code may run the SDK's `Agent` under the SDK's `Runner`, which no hook or config reaches.
+
+    Each run lists its agent's tools first, so that method is wrapped. Other runs are left alone.
+    """
+    original = agents.Agent.get_all_tools
+
+    async def get_all_tools(agent: agents.Agent[Any], run_context: RunContextWrapper[Any]) -> list[Tool]:
+        tools = await original(agent, run_context)
+        if tools and running_turn.get() and not isinstance(agent, Agent):
+            raise unguarded_agent(agent.name)
+        return tools
+
+    agents.Agent.get_all_tools = get_all_tools  # type: ignore[assignment]
+
+
 def guarded_config(config: RunConfig | dict[str, Any] | None) -> RunConfig:
     """The config with a check before each model call, which also reaches the target of any handoff."""
     config = config if isinstance(config, RunConfig) else RunConfig(**(config or {}))
@@ -84,8 +104,8 @@ def guarded_config(config: RunConfig | dict[str, Any] | None) -> RunConfig:
             raise unguarded_agent(call.agent.name)
         turn = running_turn.get()
         if turn and turn.is_new:
-            _note_history(turn.session, call.model_data.input)
-        data = replace(call.model_data, input=_with_results_in_place(call.model_data.input))
+            note_history(turn.session, call.model_data.input)
+        data = replace(call.model_data, input=with_late_calls_moved(call.model_data.input))
         if own_filter:
             data = await call_host(own_filter, replace(call, model_data=data))
         if turn and (status := await turn.before_model_call()):
@@ -93,29 +113,3 @@ def guarded_config(config: RunConfig | dict[str, Any] | None) -> RunConfig:
         return data
 
     return replace(config, call_model_input_filter=before_model_call)
-
-
-def _with_results_in_place(items: Sequence[Any]) -> list[Any]:
-    """Moves each result back to its call's turn.
-
-    A session stores a resumed call's result after the turns that came meanwhile, which providers refuse.
-    """
-    turns: list[list[Any]] = [[]]
-    turn_of_call: dict[str, list[Any]] = {}
-    for item in items:
-        if item.get("role") == "user":
-            turns.append([])
-        if item.get("type") == "function_call":
-            turn_of_call[item["call_id"]] = turns[-1]
-        is_result = item.get("type") == "function_call_output"
-        (turn_of_call.get(item["call_id"], turns[-1]) if is_result else turns[-1]).append(item)
-    return [item for turn in turns for item in turn]
-
-
-def _note_history(session: Session, items: Sequence[Any]) -> None:
-    for item in items:
-        kind = item.get("type") or ""
-        if kind == "function_call" and not item["name"].startswith("transfer_to_"):
-            session.note_history(".".join(filter(None, [item.get("namespace"), item["name"]])))
-        elif kind.endswith("_call") and kind not in ("function_call", "tool_search_call"):
-            session.note_untrusted(f"The result of an unguarded {kind}")

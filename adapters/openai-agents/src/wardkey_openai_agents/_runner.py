@@ -9,9 +9,12 @@ from weakref import WeakKeyDictionary
 import agents
 from agents import RunContextWrapper, RunResult, RunResultStreaming, RunState, UserError
 
-from wardkey_client import Action, Client, Session, WardkeyError, current_action, current_session
+from wardkey_client import Action, Client, Session
+from wardkey_client.adapter import claimed_session
 
-from ._agent import Agent, guarded_config, unguarded_agent
+from ._agent import Agent, guarded_config, refuse_sdk_agents_in_guarded_runs, unguarded_agent
+from ._hooks import GuardHooks
+from ._items import new_words
 from ._turn import Turn, action_of, running_turn
 
 _held: WeakKeyDictionary[RunContextWrapper[Any], dict[str, Action]] = WeakKeyDictionary()
@@ -68,11 +71,13 @@ async def load_state(agent: Agent[Any], saved: str, session: Session | str, **op
 
 @contextmanager
 def _turn(prompt: Any, options: dict[str, Any]) -> Iterator[Turn]:
-    """Takes `wardkey` out of the options, and puts the guard's config in."""
+    """Takes `wardkey` out of the options, and puts the guard's config and hooks in."""
+    refuse_sdk_agents_in_guarded_runs()
+    options["hooks"] = GuardHooks(options.get("hooks"))
     options["run_config"] = guarded_config(options.get("run_config"))
     given: Session | None = options.pop("wardkey", None)
     outer = running_turn.get()
-    if parent := outer.session if outer else _session_of_running_tool():
+    if parent := outer.session if outer else claimed_session():
         if given is not None:
             raise UserError("A run inside another run shares that run's session. Leave out `wardkey`.")
         turn = Turn(parent.subagent())
@@ -86,21 +91,12 @@ def _turn(prompt: Any, options: dict[str, Any]) -> Iterator[Turn]:
             if not isinstance(item.agent, Agent):
                 raise unguarded_agent(item.agent.name)
     else:
-        turn.session.note_user(*_new_words(prompt))
+        turn.session.note_user(*new_words(prompt))
     token = running_turn.set(turn)
     try:
         yield turn
     finally:
         running_turn.reset(token)
-
-
-def _session_of_running_tool() -> Session | None:
-    """A guarded function, or another framework's guarded tool, may run an agent too."""
-    try:
-        current_action()
-    except WardkeyError:
-        return None
-    return current_session()
 
 
 def _session_id(options: dict[str, Any]) -> str:
@@ -109,16 +105,3 @@ def _session_id(options: dict[str, Any]) -> str:
     if name := options.get("conversation_id") or options["run_config"].group_id:
         return str(name)
     raise UserError('The run has no session. Pass `session=`, or `wardkey=Client().session("chat-1")`.')
-
-
-def _new_words(prompt: str | list[Any]) -> list[str]:
-    """The user's messages at the end of the input. In a history, that role may hold a model's text."""
-    if isinstance(prompt, str):
-        return [prompt]
-    words: list[str] = []
-    for item in reversed(prompt):
-        if item.get("role") != "user":
-            break
-        parts = [{"text": item["content"]}] if isinstance(item["content"], str) else item["content"]
-        words = [part["text"] for part in parts if "text" in part] + words
-    return words

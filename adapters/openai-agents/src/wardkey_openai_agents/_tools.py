@@ -12,6 +12,7 @@ from agents.tool import (
 from agents.tool_context import ToolContext
 
 from wardkey_client import Action, OverBudgetError, Refused, Returned, WardkeyError
+from wardkey_client.adapter import fault_in
 
 from ._turn import parse_arguments, require_turn, running_turn
 
@@ -34,6 +35,8 @@ def guarded(tool: FunctionTool, *, is_agent: bool) -> FunctionTool:
         context: RunContextWrapper[Any], arguments: dict[str, Any], call_id: str
     ) -> bool:
         turn = require_turn(name)
+        if fault_in(arguments, tool.params_json_schema):
+            return False
         action = await turn.session.propose(name, arguments, call_id=call_id)
         if action.state == "pending":
             turn.held[call_id] = action
@@ -67,6 +70,8 @@ def guarded(tool: FunctionTool, *, is_agent: bool) -> FunctionTool:
     async def invoke(context: ToolContext[Any], text: str) -> Any:
         if (arguments := parse_arguments(text)) is None:
             return f"The arguments of `{name}` are not a JSON object."
+        if fault := fault_in(arguments, tool.params_json_schema):
+            return fault
         try:
             return await attempt(context, arguments)
         except _PendingError as pending:

@@ -1,14 +1,13 @@
 """What a run shares with its handoffs and sub-agents: the session, the held calls and the host's answers."""
 
 import json
-from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agents import AgentsException, RunContextWrapper, ToolApprovalItem, UserError
 
-from wardkey_client import Action, AwaitingApprovalError, ServerUnavailableError, Session
+from wardkey_client import Action, AwaitingApprovalError, Session
 
 
 class StillHeldError(AwaitingApprovalError, AgentsException):
@@ -27,19 +26,21 @@ class Turn:
     """The held calls, by their ids."""
     is_new: bool = False
     """True until the first model call that follows the user's words."""
+    held_message: str | None = None
+    """The server's words on the held calls of earlier turns."""
     needs_run: bool = False
     """True until a resumed run has the id of its turn, which the server kept with the held calls."""
 
     def for_subagent(self) -> "Turn":
-        return replace(self, session=self.session.subagent(), is_new=False)
+        return replace(self, session=self.session.subagent(), is_new=False, held_message=None)
 
     async def before_model_call(self) -> str | None:
-        """Sends any new notes. On a new turn, returns what the model should know of the held calls."""
-        # The turn may need no tool. If it needs one, the notes are sent first.
-        with suppress(ServerUnavailableError):
-            await self.session.flush()
-        is_new, self.is_new = self.is_new, False
-        return await self.session.held_message() if is_new else None
+        """Sends any new notes. Returns what the model should know of the held calls of earlier turns."""
+        await self.session.flush_if_available()
+        if self.is_new or self.held_message:
+            self.held_message = await self.session.held_message()
+        self.is_new = False
+        return self.held_message
 
     async def report_answers(self, agent: object, context: RunContextWrapper[Any]) -> None:
         """Tells the server how the host has answered one agent's paused calls, before any of them runs."""
@@ -77,7 +78,7 @@ def require_turn(tool: str) -> Turn:
 
 
 async def action_of(session: Session, item: ToolApprovalItem) -> Action | None:
-    """Finds a paused call's action again. The SDK also pauses for unguarded tools and broken arguments."""
+    """Finds a paused call's action again. The SDK also pauses for unguarded tools."""
     raw = item.raw_item
     kind = raw.get("type") if isinstance(raw, dict) else raw.type
     if kind != "function_call" or (arguments := parse_arguments(item.arguments)) is None:
@@ -87,7 +88,11 @@ async def action_of(session: Session, item: ToolApprovalItem) -> Action | None:
 
 def parse_arguments(text: str | None) -> dict[str, Any] | None:
     try:
-        arguments = json.loads(text or "{}")
-    except ValueError:
+        arguments = json.loads(text or "{}", parse_constant=_refuse_constant)
+    except (ValueError, RecursionError):
         return None
     return arguments if isinstance(arguments, dict) else None
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not JSON.")
