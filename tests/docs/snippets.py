@@ -56,12 +56,14 @@ def first_agent():
 async def remembered():
     # <- pydantic-ai.md: guard.memory(
     prompt = "Remember my size"
-    # <- pydantic-ai.md: all_messages()
+    # <- pydantic-ai.md: "thread:1"
     assert notes["notes:ada"] == prompt
     assert notes["thread:1"] == result.all_messages()
 
 
 async def held_and_resumed():
+    from pydantic_ai.models.test import TestModel
+
     paused, histories, delivered = {}, {}, []
     deliver = lambda *answer: delivered.append(answer)  # noqa: E731
     secret = "whsec_" + "a" * 32
@@ -69,13 +71,21 @@ async def held_and_resumed():
         # <- pydantic-ai.md: defer=True
         await say("chat-1", "Refund $80 for order A-1")
         assert_refunded()
-        action = await Client().action(*paused)
-        await Client(key=ENV["REVIEWER_KEY"]).review(action.id, "approve", digest=action.digest)
-        body, now = json.dumps({"type": "action.approved", "data": {"id": action.id}}), datetime.now(UTC)
+        reviewer = Client(key=ENV["REVIEWER_KEY"])
+        [turn] = paused.values()
+        [note] = turn[-1].metadata["wardkey_held"].values()
+        action = await reviewer.action(note["id"])
+        with agent.override(model=TestModel(call_tools=[], custom_output_text="It waits.")):
+            await say("chat-1", "Any update?")
+        await reviewer.review(action.id, "approve", digest=action.digest)
+        notice = {"type": "action.approved", "data": {"id": action.id, "agent": "support"}}
+        body, now = json.dumps(notice), datetime.now(UTC)
         signature = Webhook(secret).sign("1", now, body)
         headers = {"id": "1", "timestamp": str(int(now.timestamp())), "signature": signature}
-        await on_notice(body, {f"webhook-{name}": value for name, value in headers.items()})
-    assert delivered == [("chat-1", "Done.")]
+        for _ in range(2):
+            await on_notice(body, {f"webhook-{name}": value for name, value in headers.items()})
+    assert delivered == [("chat-1", "It waits."), ("chat-1", "Done.")]
+    assert len(histories["chat-1"]) == 6
     assert_refunded(80)
 
 

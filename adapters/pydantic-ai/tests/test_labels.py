@@ -9,6 +9,7 @@ import pytest
 from pydantic import BaseModel
 from pydantic_ai import (
     Agent,
+    BinaryContent,
     DeferredToolRequests,
     DeferredToolResults,
     ExternalToolset,
@@ -38,6 +39,7 @@ from wardkey_pydantic_ai import Client, Guard, Pipeline, RequestError, ServerUna
 pytestmark = pytest.mark.anyio
 
 SEARCH = [NativeToolCallPart("web_search", {}, "s1"), NativeToolReturnPart("web_search", POISON, "s1")]
+FILE = BinaryContent(POISON.encode(), media_type="text/plain")
 
 
 def words(relay):
@@ -396,3 +398,19 @@ async def test_a_pipeline_names_the_guards_end_user(office):
         )
     with pytest.raises(ValueError, match="end_user"):
         Guard(end_user="")
+
+
+async def test_an_attachment_labels_the_session_also_for_a_turn_that_has_lost_it(office):
+    await held(office.agent(send(EVE)).run(["See this.", FILE]))
+
+    await office.agent("Seen.").run(["See this.", FILE], conversation_id=office.session)
+    await held(office.agent(send(EVE)).run("Go on.", conversation_id=office.session))
+
+
+async def test_a_trusted_tools_file_is_no_attachment(office):
+    def find_customer() -> ToolReturn:
+        return ToolReturn("See the file.", content=[FILE])
+
+    await office.agent(("find_customer", {}), send(EVE), tools=[find_customer]).run("Go.")
+
+    assert office.sent == [EVE]

@@ -19,7 +19,7 @@ from wardkey_client import WardkeyError
 
 from ._framework import WRAPS_MODELS, refuse_durable
 from ._models import Intercepted, is_gateway, wrap_candidates
-from ._readings import from_provider
+from ._readings import attachments_in, from_provider
 from ._tap import through_gateway
 from ._turn import EndUser, Turn, enclosing, known_turn, running, setting, turn_of
 
@@ -99,7 +99,8 @@ class KeepsTurn(AbstractCapability[Any]):
                 f"A hook replaced the model, which then ran without `{type(self).__name__}`. Choose the "
                 "model before the request, or upgrade to a Pydantic AI that has `get_wrapper_model`."
             )
-        if _take_in(turn, response, request_context.model_request_parameters):
+        provider_has_read = _take_in(turn, response, request_context.model_request_parameters)
+        if provider_has_read or any(attachments_in(ctx.prompt or "")):
             try:
                 # At once, since the history may be compacted before the session makes a call.
                 await turn.readings.tell_all()

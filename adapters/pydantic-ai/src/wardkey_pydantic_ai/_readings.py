@@ -4,9 +4,17 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
-from pydantic_ai import ModelMessage, ModelResponse, NativeToolCallPart, NativeToolReturnPart
+from pydantic_ai import (
+    CachePoint,
+    ModelMessage,
+    ModelResponse,
+    NativeToolCallPart,
+    NativeToolReturnPart,
+    TextContent,
+    UserContent,
+)
 
-from wardkey_client.adapter import Reading
+from wardkey_client.adapter import ATTACHMENT, Reading
 
 from ._framework import STATUS_TEXTS
 
@@ -67,8 +75,12 @@ def readings_in(messages: Sequence[ModelMessage], session: str, *, is_earlier: b
             yield from from_provider(message)
             continue
         parts: Sequence[Any] = message.parts
+        # A user's part beside a result is where the framework puts that result's files.
+        has_result = any(map(outcome_of, parts))
         for part in parts:
-            if (outcome := outcome_of(part)) not in (None, "denied"):
+            if part.part_kind == "user-prompt" and not has_result:
+                yield from attachments_in(part.content)
+            elif (outcome := outcome_of(part)) not in (None, "denied"):
                 yield Reading("unclaimed", part.tool_name, gated.get(part.tool_name, frozenset()))
                 if is_earlier and outcome == "success":
                     yield Reading("history", part.tool_name)
@@ -78,6 +90,13 @@ def readings_in(messages: Sequence[ModelMessage], session: str, *, is_earlier: b
                     yield Reading("unclaimed", part.source.tool_name)
                 elif source in ("WorkspaceSource", "ImportedSource") and part.source.authority == "none":
                     yield Reading("untrusted", "A text that a capability added")
+
+
+def attachments_in(prompt: str | Sequence[UserContent]) -> Iterator[Reading]:
+    if not isinstance(prompt, str) and not all(
+        isinstance(each, str | TextContent | CachePoint) for each in prompt
+    ):
+        yield ATTACHMENT
 
 
 def from_provider(response: ModelResponse) -> Iterator[Reading]:

@@ -14,7 +14,7 @@ from wardkey_client.adapter import Reading, Readings, digest, key_digest
 
 from ._events import OnEvent
 from ._framework import current_run
-from ._readings import MARK_KEY, RUN_KEY, Mark, mark_of, readings_in, run_of
+from ._readings import MARK_KEY, RUN_KEY, Mark, attachments_in, mark_of, readings_in, run_of
 from ._words import Prompt, marked_words, own_words
 
 if TYPE_CHECKING:
@@ -65,6 +65,7 @@ class Turn:
             turn._said = [said for said in map(digest, turn.readings.words) if said not in known]
         # Now, since a history processor may put a summary in their place.
         turn.readings.note(readings_in(history, turn.readings.session, is_earlier=True))
+        turn.readings.note(attachments_in(prompt or ""))
         return turn
 
     @classmethod
