@@ -15,7 +15,7 @@ from langchain.agents.structured_output import ToolStrategy
 from langchain.tools import ToolRuntime, tool
 from langchain_core.language_models import FakeMessagesListChatModel
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
-from langchain_core.tools import ToolException
+from langchain_core.tools import StructuredTool, Tool, ToolException
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from langgraph.prebuilt import tools_condition
@@ -436,3 +436,41 @@ async def test_sub_agents_question_is_answered_after_a_later_turn(run, server, d
     assert texts(graph) == ["Refund both.", "I have moved.", "Noted.", "call", "Seen to.", "Done."]
     assert (await Client().action(action_id)).state == ("returned" if decision == "approve" else "rejected")
     assert paid.count(("A-2", 15)) == 1
+
+
+class Line(BaseModel):
+    count: int
+    parts: list["Line"] = []
+
+
+async def test_wrong_type_in_a_recursive_model_goes_back_to_the_model(run, server):
+    @tool
+    def order(line: Line) -> str:
+        """Orders a line."""
+        return "Ordered."
+
+    line = {"count": 1, "parts": [{"count": "5000"}]}
+    result = await run(agent([call("order", line=line)], "Done.", tools=[order]), "Go.")
+    assert server.actions() == []
+    assert "`arguments.line.parts.0.count`" in result["messages"][-2].text
+
+
+async def test_tool_with_one_text_or_with_a_schema_as_json_runs(run, server):
+    schema = {"type": "object", "properties": {"prompt": {"type": "string"}}}
+    tools = [
+        Tool("read_ticket", lambda text: text, "Reads a ticket."),
+        StructuredTool(name="clerk", description="Helps.", args_schema=schema, func=lambda prompt: prompt),
+    ]
+    replies = [call("read_ticket", __arg1="T-1")], [call("clerk", prompt="Go.")], "Done."
+    await run(agent(*replies, tools=tools), "Go.")
+    assert server.states() == ["returned", "returned"]
+
+
+@pytest.mark.parametrize("moved_on", [False, True])
+async def test_notice_of_a_declined_call_finds_no_pause(run, server, moved_on):
+    graph = agent([pay(amount=80)], *(["It waits."] if moved_on else []), "Done.")
+    action = await Client().action(question(await run(graph, "Refund it."))["action"])
+    if moved_on:
+        await run(graph, "Any update?")
+    await resume(run, graph, action.id, "reject")
+    assert (server.states(), find_interrupt(graph, action)) == (["cancelled"], None)

@@ -54,3 +54,23 @@ def test_a_fault_names_its_value(arguments, path):
 
 def test_a_reference_that_leads_nowhere_or_in_a_circle_allows_any_value():
     assert fault_in({"a": 1}, {"$ref": "#", "properties": {"a": {"$ref": "#/$defs/Lost"}}}) is None
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"properties": {"a": {"type": "any"}}},
+        {"properties": {"a": {"type": ["list", "null"]}}},
+        {"properties": {"a": {"anyOf": None, "prefixItems": None}}},
+        {"properties": None},
+        {"patternProperties": {"^a": {"type": "array"}}, "additionalProperties": {"type": "string"}},
+    ],
+)
+def test_what_the_check_cannot_read_of_a_schema_is_left_to_the_framework(schema):
+    assert fault_in({"a": [1]}, schema) is None
+
+
+def test_an_enum_with_no_type_has_the_types_of_its_values():
+    schema = {"properties": {"a": {"enum": [1, "all", None]}}}
+
+    assert [fault_in({"a": value}, schema) is None for value in (1, "all", True)] == [True, True, False]

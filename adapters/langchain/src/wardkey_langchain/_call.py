@@ -6,8 +6,10 @@ from typing import Any
 
 from langchain.agents.middleware import ToolCallRequest
 from langchain_core.messages import ToolMessage
+from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_function
 from langgraph.types import Command
+from pydantic import BaseModel
 
 from wardkey_client import Action, Held, OverBudgetError, Refused, Session, WardkeyError
 from wardkey_client.adapter import fault_in
@@ -61,7 +63,7 @@ async def _answer(
     if request.tool is None:
         return reply(f"There is no tool named `{call['name']}`.", "error")
     schema = convert_to_openai_function(request.tool).get("parameters", {})
-    if fault := fault_in(call["args"], schema):
+    if fault := fault_in(call["args"], _whole_schema(request.tool) or schema):
         return reply(fault, "error")
     call_id, action = await _current_action(session, request)
     await report_answers(session, call, action)
@@ -113,6 +115,12 @@ async def _current_action(session: Session, request: ToolCallRequest) -> tuple[s
     raise WardkeyError(
         f"`{call['name']}` has failed or paused {MAX_ENTRIES} times. Start a new turn.", action
     )
+
+
+def _whole_schema(tool: BaseTool) -> dict[str, Any] | None:
+    """The schema of a Pydantic model. The one that LangChain gives to a provider ends at any recursion."""
+    model = tool.tool_call_schema if tool.args_schema else None
+    return model.model_json_schema() if isinstance(model, type) and issubclass(model, BaseModel) else None
 
 
 def _own_messages(result: Any, call_id: str | None) -> Iterator[ToolMessage]:

@@ -7,6 +7,7 @@ from ._errors import InexactArgumentsError
 from ._json import exact_json
 
 _JSON_TYPES = {bool: "boolean", int: "number", float: "number", str: "string", list: "array", dict: "object"}
+_TYPE_NAMES = ("null", "integer", *_JSON_TYPES.values())
 
 
 def fault_in(arguments: Mapping[str, Any], schema: Mapping[str, Any]) -> str | None:
@@ -38,7 +39,7 @@ def _mistyped(
         if fault:
             return fault
     for keyword, is_faulty in (("allOf", any), ("anyOf", all), ("oneOf", all)):
-        faults = [_mistyped(value, each, root, path, followed) for each in schema.get(keyword, ())]
+        faults = [_mistyped(value, each, root, path, followed) for each in schema.get(keyword) or ()]
         if faults and is_faulty(faults):
             return max(filter(None, faults), key=len)
     for key, member, member_schema in _members(value, schema):
@@ -48,19 +49,22 @@ def _mistyped(
 
 
 def _allows(schema: Mapping[str, Any], json_type: str | None) -> bool:
-    if json_type is None or (named := schema.get("type")) is None:
-        return True
+    named = schema.get("type") or [_JSON_TYPES.get(type(each), "null") for each in schema.get("enum") or ()]
     names = named if isinstance(named, list) else [named]
+    # A schema that was written by hand may name a type that JSON lacks, which no value could match.
+    if json_type is None or not names or any(name not in _TYPE_NAMES for name in names):
+        return True
     return json_type in names or (json_type == "number" and "integer" in names)
 
 
 def _members(value: Any, schema: Mapping[str, Any]) -> list[tuple[str | int, Any, Any]]:
     """Each key or index of a value, with what is there and its schema."""
     if isinstance(value, Mapping):
-        named, others = schema.get("properties", {}), schema.get("additionalProperties")
+        named = schema.get("properties") or {}
+        others = None if "patternProperties" in schema else schema.get("additionalProperties")
         return [(key, member, named.get(key, others)) for key, member in value.items()]
     if isinstance(value, list):
-        placed, others = dict(enumerate(schema.get("prefixItems", ()))), schema.get("items")
+        placed, others = dict(enumerate(schema.get("prefixItems") or ())), schema.get("items")
         return [(index, member, placed.get(index, others)) for index, member in enumerate(value)]
     return []
 
