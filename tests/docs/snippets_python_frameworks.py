@@ -61,8 +61,10 @@ async def openai_agents():
     # <- openai-agents.md: def save(
     save(result)
     action = await Client().action(*paused)
-    # <- openai-agents.md: said_yes
     # <- openai-agents.md: def resume(
+    # <- openai-agents.md: said_yes
+    await resume(action)
+    assert (delivered.pop(), delivered) == (("chat-1", "Done."), [])
     result = await Runner.run(agent, "Refund $80 for order A-1", session=SQLiteSession("chat-1", "chats.db"))
     save(result)
     await approve_and_resume_twice(list(paused)[-1], resume)

@@ -3,6 +3,8 @@
 import asyncio
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from copy import copy
 from pathlib import Path
 from uuid import uuid4
 
@@ -299,4 +301,53 @@ async def test_call_with_blank_arguments_runs_and_the_hosts_hooks_see_it(run, se
 async def test_attachment_labels_the_session(run):
     parts = [{"type": "input_text", "text": "See this."}, {"type": "input_file", "file_id": "file-1"}]
     result = await run(agent([pay("B-2002")]), [{"role": "user", "content": parts}])
+    assert held(result).verdict.cause == "untrusted"
+
+
+async def test_attachment_that_is_added_to_a_paused_run_labels_the_session(run, server):
+    support = agent([pay(amount=80)], [pay("B-2002")], "Done.")
+    result = await run(support, "Refund it.")
+    server.review_pending("approve")
+    state = await reloaded(support, result)
+    state.add_input([{"role": "user", "content": [{"type": "input_file", "file_id": "file-1"}]}])
+    assert held(await run(support, state)).verdict.cause == "untrusted"
+
+
+async def test_sdks_own_agent_may_have_tools_in_a_guardrail(run):
+    @agents.input_guardrail(run_in_parallel=False)
+    async def screen(context, guarded, prompt):
+        checker = agent([call("read_ticket")], "Fine.", name="Checker", kind=agents.Agent)
+        verdict = (await agents.Runner.run(checker, prompt)).final_output
+        return agents.GuardrailFunctionOutput(verdict, tripwire_triggered=False)
+
+    assert (await run(agent("Done.", input_guardrails=[screen]), "Go.")).final_output == "Done."
+
+
+@pytest.mark.parametrize("amount", [15, 80], ids=["allowed", "approved"])
+@pytest.mark.parametrize("behavior", ["allow", "reject_content", "raise_exception", "crash"])
+async def test_tool_guardrails_refusal_cancels_the_action(run, server, behavior, amount):
+    @agents.tool_input_guardrail
+    def screen(data):
+        if behavior == "crash":
+            raise UserError("The screen is broken.")
+        return agents.ToolGuardrailFunctionOutput(None, {"type": behavior, "message": "Not today."})
+
+    screened = copy(refund)
+    screened.tool_input_guardrails = [screen]
+    support = agent([pay(amount=amount)], "Done.", tools=[screened])
+    with suppress(agents.ToolInputGuardrailTripwireTriggered, UserError):
+        result = await run(support, "Refund it.")
+        if result.interruptions:
+            server.review_pending("approve")
+            await run(support, await reloaded(support, result))
+    assert (len(paid), server.states()) == ((1, ["returned"]) if behavior == "allow" else (0, ["cancelled"]))
+
+
+async def test_nested_handoff_history_labels_another_session():
+    billing = agent("Seen.", name="Billing")
+    triage = agent([call("read_ticket")], [call("transfer_to_billing")], handoffs=[billing])
+    await Runner.run(triage, "Go.", run_config=RunConfig(nest_handoff_history=True, group_id="chat-1"))
+    history = [item for item in billing.model.last_call.input if "role" in item]
+    prompt = [*history, {"role": "user", "content": "Go on."}]
+    result = await Runner.run(agent([pay("B-2002")], "Done."), prompt, wardkey=Client().session("chat-2"))
     assert held(result).verdict.cause == "untrusted"

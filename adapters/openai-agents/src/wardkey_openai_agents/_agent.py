@@ -19,10 +19,10 @@ from agents import (
 from agents.run_config import CallModelData, ModelInputData
 from agents.tool import get_function_tool_origin
 
-from wardkey_client.adapter import call_host
+from wardkey_client.adapter import call_host, claimed_session
 
 from ._hooks import GuardHooks
-from ._items import note_history, with_late_calls_moved
+from ._items import note_attachments, note_history, with_late_calls_moved
 from ._tools import guarded
 from ._turn import running_turn
 
@@ -78,16 +78,17 @@ def unguarded_agent(name: str | None) -> UserError:
 
 
 @cache
-def refuse_sdk_agents_in_guarded_runs() -> None:
+def refuse_sdk_agents_in_guarded_tools() -> None:
     """A tool's own code may run the SDK's `Agent` under the SDK's `Runner`, which no hook or config reaches.
 
-    Each run lists its agent's tools first, so that method is wrapped. Other runs are left alone.
+    Each run lists its agent's tools first, so that method is wrapped. Other runs are left alone, such as a
+    guardrail's.
     """
     original = agents.Agent.get_all_tools
 
     async def get_all_tools(agent: agents.Agent[Any], run_context: RunContextWrapper[Any]) -> list[Tool]:
         tools = await original(agent, run_context)
-        if tools and running_turn.get() and not isinstance(agent, Agent):
+        if tools and running_turn.get() and claimed_session() and not isinstance(agent, Agent):
             raise unguarded_agent(agent.name)
         return tools
 
@@ -103,6 +104,8 @@ def guarded_config(config: RunConfig | dict[str, Any] | None) -> RunConfig:
         if not isinstance(call.agent, Agent):
             raise unguarded_agent(call.agent.name)
         turn = running_turn.get()
+        if turn:
+            note_attachments(turn.session, call.model_data.input)
         if turn and turn.is_new:
             note_history(turn.session, call.model_data.input)
         data = replace(call.model_data, input=with_late_calls_moved(call.model_data.input))

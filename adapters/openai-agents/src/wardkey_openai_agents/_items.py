@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from agents import get_conversation_history_wrappers
+
 from wardkey_client import Session
 
 
@@ -25,8 +27,14 @@ def note_history(session: Session, items: Sequence[Any]) -> None:
             session.note_history(".".join(filter(None, [item.get("namespace"), item["name"]])))
         elif kind.endswith("_call") and kind not in ("function_call", "tool_search_call"):
             session.note_untrusted(f"The result of an unguarded {kind}")
-        elif item.get("role") == "user" and any("text" not in part for part in _parts(item)):
-            session.note_attachment()
+        elif item.get("role") == "assistant" and _is_nested_history(item):
+            # It hides its calls in a text. No policy declares this name, so it counts as untrusted.
+            session.note_history("nested_handoff_history")
+
+
+def note_attachments(session: Session, items: Sequence[Any]) -> None:
+    if any("text" not in part for item in items if item.get("role") == "user" for part in _parts(item)):
+        session.note_attachment()
 
 
 def with_late_calls_moved(items: Sequence[Any]) -> list[Any]:
@@ -65,6 +73,11 @@ def _is_models(item: Any) -> bool:
     return item.get("role") in (None, "assistant") and item.get("type") != "function_call_output"
 
 
+def _is_nested_history(message: Any) -> bool:
+    start, _ = get_conversation_history_wrappers()
+    return any(start in part.get("text", "") for part in _parts(message))
+
+
 def _parts(message: Any) -> list[Any]:
-    content = message["content"]
+    content = message.get("content") or []
     return [{"text": content}] if isinstance(content, str) else list(content)

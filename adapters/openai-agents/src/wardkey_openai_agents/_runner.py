@@ -12,7 +12,7 @@ from agents import RunContextWrapper, RunResult, RunResultStreaming, RunState, U
 from wardkey_client import Action, Client, Session
 from wardkey_client.adapter import claimed_session
 
-from ._agent import Agent, guarded_config, refuse_sdk_agents_in_guarded_runs, unguarded_agent
+from ._agent import Agent, guarded_config, refuse_sdk_agents_in_guarded_tools, unguarded_agent
 from ._hooks import GuardHooks
 from ._items import new_words
 from ._turn import Turn, action_of, running_turn
@@ -31,21 +31,21 @@ class Runner:
     async def run(starting_agent: Agent[Any], input: Any, **options: Any) -> RunResult:  # noqa: A002
         with _turn(input, options) as turn:
             result = await agents.Runner.run(starting_agent, input, **options)
-        _held[result.context_wrapper] = turn.held
+        _held[result.context_wrapper] = turn.actions
         return result
 
     @staticmethod
     def run_sync(starting_agent: Agent[Any], input: Any, **options: Any) -> RunResult:  # noqa: A002
         with _turn(input, options) as turn:
             result = agents.Runner.run_sync(starting_agent, input, **options)
-        _held[result.context_wrapper] = turn.held
+        _held[result.context_wrapper] = turn.actions
         return result
 
     @staticmethod
     def run_streamed(starting_agent: Agent[Any], input: Any, **options: Any) -> RunResultStreaming:  # noqa: A002
         with _turn(input, options) as turn:
             result = agents.Runner.run_streamed(starting_agent, input, **options)
-        _held[result.context_wrapper] = turn.held
+        _held[result.context_wrapper] = turn.actions
         return result
 
 
@@ -72,7 +72,7 @@ async def load_state(agent: Agent[Any], saved: str, session: Session | str, **op
 @contextmanager
 def _turn(prompt: Any, options: dict[str, Any]) -> Iterator[Turn]:
     """Takes `wardkey` out of the options, and puts the guard's config and hooks in."""
-    refuse_sdk_agents_in_guarded_runs()
+    refuse_sdk_agents_in_guarded_tools()
     options["hooks"] = GuardHooks(options.get("hooks"))
     options["run_config"] = guarded_config(options.get("run_config"))
     given: Session | None = options.pop("wardkey", None)

@@ -14,6 +14,7 @@ from agents.tool_context import ToolContext
 from wardkey_client import Action, OverBudgetError, Refused, Returned, WardkeyError
 from wardkey_client.adapter import fault_in
 
+from ._guardrails import cancelling
 from ._turn import parse_arguments, require_turn, running_turn
 
 MAX_WAIT_SECONDS = 60
@@ -38,8 +39,7 @@ def guarded(tool: FunctionTool, *, is_agent: bool) -> FunctionTool:
         if fault_in(arguments, tool.params_json_schema):
             return False
         action = await turn.session.propose(name, arguments, call_id=call_id)
-        if action.state == "pending":
-            turn.held[call_id] = action
+        turn.actions[call_id] = action
         return action.state == "pending"
 
     async def run(context: ToolContext[Any], arguments: dict[str, Any]) -> Any:
@@ -90,6 +90,7 @@ def guarded(tool: FunctionTool, *, is_agent: bool) -> FunctionTool:
     gated = copy(tool)
     gated.needs_approval = needs_approval
     gated.on_invoke_tool = invoke
+    gated.tool_input_guardrails = [cancelling(each, name) for each in tool.tool_input_guardrails or ()]
     return gated
 
 

@@ -1,4 +1,4 @@
-"""What a run shares with its handoffs and sub-agents: the session, the held calls and the host's answers."""
+"""What a run shares with its handoffs and sub-agents: the session, the actions and the host's answers."""
 
 import json
 from contextvars import ContextVar
@@ -22,8 +22,8 @@ class Turn:
     session: Session
     unanswered: list[ToolApprovalItem] = field(default_factory=list)
     """The paused calls of a resumed run, until the server has heard the host's answer to them."""
-    held: dict[str, Action] = field(default_factory=dict)
-    """The held calls, by their ids."""
+    actions: dict[str, Action] = field(default_factory=dict)
+    """The action of each call that was judged, by the call's id."""
     is_new: bool = False
     """True until the first model call that follows the user's words."""
     held_message: str | None = None
@@ -44,18 +44,18 @@ class Turn:
 
     async def report_answers(self, agent: object, context: RunContextWrapper[Any]) -> None:
         """Tells the server how the host has answered one agent's paused calls, before any of them runs."""
-        for item in [item for item in self.unanswered if item.call_id not in self.held]:
+        for item in [item for item in self.unanswered if item.call_id not in self.actions]:
             if action := await action_of(self.session, item):
-                self.held[item.call_id or ""] = action
-        if self.needs_run and self.held:
-            self.session.run = (await self.session.client.action(next(iter(self.held.values())).id)).run
+                self.actions[item.call_id or ""] = action
+        if self.needs_run and self.actions:
+            self.session.run = (await self.session.client.action(next(iter(self.actions.values())).id)).run
         self.needs_run = False
         for item in [item for item in self.unanswered if item.agent is agent]:
             call_id = item.call_id or ""
             is_approved = context.get_approval_status(
                 item.tool_name or "", call_id, tool_namespace=item.tool_namespace, existing_pending=item
             )
-            if is_approved is None or (action := self.held.get(call_id)) is None:
+            if is_approved is None or (action := self.actions.get(call_id)) is None:
                 continue
             if not is_approved:
                 await self.session.decline(action.id)
