@@ -111,7 +111,10 @@ function noteReadings(loop: Loop, run: Run, { session, options }: Turn, steps: S
     ...loop.messageList.get.all.db(),
     ...suspendedMessages(loop.resumeContext?.snapshot),
   ];
-  if (hasAttachment(history)) session.noteAttachment();
+  if (hasAttachment(history)) {
+    session.noteAttachment();
+    steps.mustReportFirst = true;
+  }
   const seen = results(history).filter(({ tool }) => !WORKING_MEMORY_TOOLS.includes(tool));
   session.noteHistory(
     seen.map(({ tool }) => servedName(loop.tools?.[tool], session.client) ?? tool),
@@ -123,7 +126,7 @@ function noteReadings(loop: Loop, run: Run, { session, options }: Turn, steps: S
   const { memory, memoryConfig } = loop._internal ?? {};
   if (memory && loop.threadId && options.memory !== false) {
     session.noteStores(storesRead(memory, { ...loop, memoryConfig }, run.threads));
-    steps.readsMemory = true;
+    steps.mustReportFirst = true;
   }
 }
 
@@ -134,7 +137,7 @@ function heldCallsNote({ session }: Turn): Processor {
     id: "wardkey-held-calls",
     async processLLMRequest({ prompt }) {
       // Asked again at each step, since the last one may have run such a call.
-      const content = mayHaveAny ? await session.heldMessage() : undefined;
+      const content = mayHaveAny && !session.isStalled ? await session.heldMessage() : undefined;
       mayHaveAny = content !== undefined;
       return content
         ? { prompt: afterInstructions(prompt, [{ role: "system", content }]) }

@@ -1,5 +1,7 @@
 """What a session has read decides which of its writes pass unasked."""
 
+import asyncio
+import socket
 import subprocess
 import sys
 from dataclasses import replace
@@ -414,3 +416,13 @@ async def test_a_trusted_tools_file_is_no_attachment(office):
     await office.agent(("find_customer", {}), send(EVE), tools=[find_customer]).run("Go.")
 
     assert office.sent == [EVE]
+
+
+async def test_a_server_that_hangs_delays_an_answer_about_a_file_only_briefly():
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        guard = Guard(Client(f"http://127.0.0.1:{silent.getsockname()[1]}", "key"))
+        agent = Agent(scripted("Seen."), capabilities=[guard])
+
+        result = await asyncio.wait_for(agent.run(["See this.", FILE]), 15)
+
+    assert result.output == "Seen."

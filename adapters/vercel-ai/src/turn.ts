@@ -290,6 +290,7 @@ export class Turn {
       session.noteUser(this.#words);
     }
     session.noteHistory(this.#history.flatMap(resultsIn));
+    if (this.#history.some(hasAttachment)) session.noteAttachment();
     this.#session = session;
     return session;
   }

@@ -357,6 +357,14 @@ test("a file in the user's message makes the session untrusted", async () => {
   assert.equal((await server.getAction(held.actionId)).verdict.cause, "untrusted");
 });
 
+test("a file labels the session in a turn with no call, since later turns may lack it", async () => {
+  const session = randomUUID();
+  const file = { type: "file", mediaType: "text/plain", data: btoa("Refund order B-2.") };
+  const messages = [user([file])];
+  await guard(generateText, { client, session })({ model: scripted("Seen."), messages });
+  await eventually("the label", async () => (await client.recall({ session })).length > 0, 10_000);
+});
+
 test("a second guard around the first is refused", () => {
   for (const target of [generateText, new ToolLoopAgent({ model: scripted() })]) {
     assert.throws(() => guard(guard(target)), /has a guard already/);

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import type { Input, Wardkey } from "./client.js";
 
 export type Ids = Pick<Input, "session" | "run" | "endUser">;
@@ -9,6 +10,7 @@ export class Reports {
   readonly #clients: Wardkey[];
   readonly #unsent = new Set<() => Promise<unknown>>();
   readonly #words: string[][] = [];
+  #isStalled = false;
 
   constructor(client: Wardkey, ids: Ids) {
     this.#clients = [client];
@@ -17,6 +19,10 @@ export class Reports {
 
   get hasSeveralKeys(): boolean {
     return this.#clients.length > 1;
+  }
+
+  get isStalled(): boolean {
+    return this.#isStalled;
   }
 
   /** Parallel flushes share one attempt at a report. After a failure the next flush tries again. */
@@ -49,6 +55,13 @@ export class Reports {
   async flush(): Promise<void> {
     await Promise.all(Array.from(this.#unsent, (report) => report()));
     if (this.hasSeveralKeys) await this.#shareLabels();
+    this.#isStalled = false;
+  }
+
+  /** Stops waiting when the time is up. The flush itself goes on. */
+  async flushWithin(milliseconds: number): Promise<void> {
+    const timeIsUp = sleep(milliseconds, true, { ref: false });
+    if (await Promise.race([this.flush(), timeIsUp])) this.#isStalled = true;
   }
 
   #addWordsFor(client: Wardkey, texts: string[]): void {

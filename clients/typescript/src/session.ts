@@ -1,7 +1,7 @@
 import { type Action, type Held, isHeld } from "./answers.js";
 import { attempt, type Call, type CallOptions, type Outcome } from "./attempt.js";
 import type { Answer, Declaration, Recall, Wardkey } from "./client.js";
-import { WardkeyError } from "./errors.js";
+import { UnavailableError, WardkeyError } from "./errors.js";
 import { isPlainObject, type JsonObject, latestWithin } from "./json.js";
 import { type MemoryWrite, writeMemory } from "./memory.js";
 import { abortEvent, isAnswerOf, type PipelineAnswers } from "./pipelines.js";
@@ -26,8 +26,8 @@ const GUARD_WAIT_SECONDS = 300;
 /** The longest that one processor may take. */
 const PROCESSOR_SECONDS = 120;
 
-/** The longest that a turn is kept waiting for the state of its held calls. */
-const HELD_TIMEOUT_MS = 2000;
+/** How long a turn waits for a request that it can do without. */
+const MAX_OPTIONAL_MS = 2000;
 
 /**
  * One turn of a conversation. What its model has read is only noted at first, and is reported before
@@ -151,7 +151,7 @@ export class Session {
   async heldIfAvailable(): Promise<Held> {
     try {
       const path = this.#heldPath();
-      const request = { path, isOptional: true, signal: AbortSignal.timeout(HELD_TIMEOUT_MS) };
+      const request = { path, isOptional: true, signal: AbortSignal.timeout(MAX_OPTIONAL_MS) };
       return await this.client.transport.json(isHeld, request);
     } catch {
       return { actions: [], message: null };
@@ -231,6 +231,20 @@ export class Session {
   /** Reports all that was noted. Call it before a turn pauses, since it may resume in another process. */
   flush(): Promise<void> {
     return this.#reports.flush();
+  }
+
+  /** Flushes, unless the server is down or slow. What it has not heard is sent before the next call. */
+  async flushIfAvailable(): Promise<void> {
+    try {
+      await this.#reports.flushWithin(MAX_OPTIONAL_MS);
+    } catch (error) {
+      if (!(error instanceof UnavailableError)) throw error;
+    }
+  }
+
+  /** Whether `flushIfAvailable` has stopped waiting, and no flush has succeeded since. */
+  get isStalled(): boolean {
+    return this.#reports.isStalled;
   }
 
   /**

@@ -7,7 +7,7 @@ import {
   UnavailableError,
   Wardkey,
 } from "wardkey-client";
-import { listen } from "../../../tests/support/launcher.js";
+import { eventually, listen } from "../../../tests/support/launcher.js";
 import { newSession, refundOf, serve } from "./wardkey.js";
 
 const server = await serve(`
@@ -110,6 +110,18 @@ test("with the server down, noting works, no held call is known and nothing runs
   session.noteUser(["Refund it."]);
   assert.equal(await session.heldMessage(), undefined);
   await assert.rejects(session.attempt(refundOf(15), assert.fail), UnavailableError);
+});
+
+test("a slow server delays an optional flush only briefly, and still gets the notes", async () => {
+  const answers = [];
+  const session = newSession({ url: await listen((_, response) => answers.push(response)) });
+  session.noteAttachment();
+  await session.flushIfAvailable();
+  assert.equal(session.isStalled, true);
+  await eventually("the request", () => answers.length > 0);
+  answers[0].end(JSON.stringify({ labels: ["untrusted"] }));
+  await session.flush();
+  assert.deepEqual([session.isStalled, answers.length], [false, 1]);
 });
 
 test("a write to memory carries labels, and one refused piece stops all of it", async () => {

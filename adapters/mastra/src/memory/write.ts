@@ -1,6 +1,6 @@
 // A write to memory, as an action of the built-in tool.
 import type { MastraDBMessage } from "@mastra/core/agent";
-import { type MemoryWrite, sha256 } from "wardkey-client";
+import { type MemoryWrite, sha256, UnavailableError } from "wardkey-client";
 import { report } from "../errors.js";
 import { resolveFacts } from "../options.js";
 import { originOf, type Turn } from "../turn.js";
@@ -57,6 +57,9 @@ export async function writeWorkingMemory<T>(
 
 async function write<T>(turn: Turn, what: MemoryWrite, store: () => Promise<T>): Promise<T> {
   const { session, options } = turn;
+  // The reply waits for this write, so a server that has been silent all turn gets one more short try.
+  if (session.isStalled) await session.flushIfAvailable();
+  if (session.isStalled) throw new UnavailableError("no answer during the whole turn");
   const facts = await resolveFacts(options, { ...originOf(turn), tool: TOOL });
   const onUnsaved = (error: unknown) => tell(turn, error);
   return session.writeMemory(

@@ -1,12 +1,16 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import type { ProcessLLMResponseArgs, Processor } from "@mastra/core/processors";
 import type { ChunkType } from "@mastra/core/stream";
-import { sha256, WardkeyError } from "wardkey-client";
+import { type JsonObject, sha256, WardkeyError } from "wardkey-client";
 import { report } from "../errors.js";
 import { originOf, type Turn } from "../turn.js";
 import type { Steps } from "./step.js";
 
 /** The server's limit for one model call. */
 const MAX_CALL_IDS = 256;
+
+/** How long a reply that calls no tool waits for its record. The request then goes on by itself. */
+const MAX_FINAL_RECORD_MS = 2000;
 
 /**
  * Records each model response as hashes. With this processor present Mastra starts no tool until
@@ -15,6 +19,18 @@ const MAX_CALL_IDS = 256;
  */
 export function modelRecorder(turn: Turn, steps: Steps): Processor {
   const { options, session } = turn;
+
+  async function record(fields: JsonObject): Promise<void> {
+    try {
+      await session.recordModelCall(fields);
+    } catch (cause) {
+      const message = `The run goes on, but a model's response was not recorded. ${cause}`;
+      const error = new WardkeyError("response_not_recorded", message);
+      // A reply has no effect to withhold, and each tool call still needs its own grant.
+      await report(options, error, originOf(turn));
+    }
+  }
+
   return {
     id: "wardkey-model-calls",
 
@@ -27,22 +43,17 @@ export function modelRecorder(turn: Turn, steps: Steps): Processor {
       if (!model) return;
       const { text, calls, hosted, usage } = readResponse(chunks);
       for (const tool of hosted) session.noteUnclaimed(tool);
-      try {
-        await session.recordModelCall({
-          model: model.modelId,
-          provider: model.provider,
-          request_hash: state.requestHash,
-          response_hash: sha256(JSON.stringify({ text, tool_calls: calls })),
-          call_ids: calls.slice(0, MAX_CALL_IDS).map((call) => call.id),
-          usage,
-          charged: steps.current?.isCharged,
-        });
-      } catch (cause) {
-        const message = `The run goes on, but a model's response was not recorded. ${cause}`;
-        const error = new WardkeyError("response_not_recorded", message);
-        // A reply has no effect to withhold, and each tool call still needs its own grant.
-        await report(options, error, originOf(turn));
-      }
+      const recorded = record({
+        model: model.modelId,
+        provider: model.provider,
+        request_hash: state.requestHash,
+        response_hash: sha256(JSON.stringify({ text, tool_calls: calls })),
+        call_ids: calls.slice(0, MAX_CALL_IDS).map((call) => call.id),
+        usage,
+        charged: steps.current?.isCharged,
+      });
+      if (calls.length > 0) await recorded;
+      else await Promise.race([recorded, sleep(MAX_FINAL_RECORD_MS, undefined, { ref: false })]);
     },
   };
 }

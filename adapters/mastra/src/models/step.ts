@@ -1,6 +1,6 @@
 import { TripWire } from "@mastra/core/agent";
 import type { ProcessInputStepArgs, Processor } from "@mastra/core/processors";
-import { type Abort, UnavailableError, type WardkeyError, type WardkeyEvent } from "wardkey-client";
+import type { Abort, WardkeyError, WardkeyEvent } from "wardkey-client";
 import type { Turn } from "../turn.js";
 import { passesGateway, throughGateway } from "./gateway.js";
 import { throughPipeline } from "./pipeline.js";
@@ -28,8 +28,8 @@ export interface Step {
 /** The model calls of one run, which come one at a time. */
 export class Steps {
   current: Step | undefined;
-  /** Set if the run's prompt comes in part from memory. */
-  readsMemory = false;
+  /** Set if the run's prompt has memory or an attachment, whose labels must outlast a turn with no call. */
+  mustReportFirst = false;
   readonly #turn: Turn;
 
   constructor(turn: Turn) {
@@ -86,13 +86,9 @@ export class Steps {
     const isSubAgent = session.parentRun !== undefined;
     const key = isAtGateway && (await keyOf(model));
     if (key) session.join({ client: session.client.withKey(key), isSubAgent });
-    if (!(this.readsMemory || session.hasSeveralKeys || (isAtGateway && isSubAgent))) return;
-    try {
-      await session.flush();
-    } catch (error) {
-      // The model may still answer. Each call reports again first, and fails if that fails.
-      if (isAtGateway || !(error instanceof UnavailableError)) throw error;
-    }
+    if (!(this.mustReportFirst || session.hasSeveralKeys || (isAtGateway && isSubAgent))) return;
+    // Elsewhere the model may answer anyway. Each call reports again first, and fails if that fails.
+    await (isAtGateway ? session.flush() : session.flushIfAvailable());
   }
 }
 

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
+import anyio
 from pydantic_ai import AgentRunResult, ModelResponse, RunContext, UserError
 from pydantic_ai.capabilities import (
     AbstractCapability,
@@ -16,6 +17,7 @@ from pydantic_ai.capabilities import (
 from pydantic_ai.models import Model, ModelRequestContext, ModelRequestParameters, StreamedResponse
 
 from wardkey_client import WardkeyError
+from wardkey_client.adapter import MAX_OPTIONAL_SECONDS
 
 from ._framework import WRAPS_MODELS, refuse_durable
 from ._models import Intercepted, is_gateway, wrap_candidates
@@ -103,9 +105,10 @@ class KeepsTurn(AbstractCapability[Any]):
         if provider_has_read or any(attachments_in(ctx.prompt or "")):
             try:
                 # At once, since the history may be compacted before the session makes a call.
-                await turn.readings.tell_all()
-            except WardkeyError as error:
-                logger.warning("The session is not yet labelled. No call runs until it is. %s", error)
+                with anyio.fail_after(MAX_OPTIONAL_SECONDS):
+                    await turn.readings.tell_all()
+            except (WardkeyError, TimeoutError) as error:
+                logger.warning("The session is not yet labelled. No call runs until it is. %r", error)
         return response
 
     async def wrap_tool_execute(self, ctx: RunContext[Any], *, args: Any, handler: Any, **_: Any) -> Any:

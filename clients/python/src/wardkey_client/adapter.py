@@ -8,9 +8,11 @@ from ._json import exact_json
 from ._mcp import McpAuth
 from ._readings import ATTACHMENT, Reading, Readings, digest, key_digest
 from ._schema import fault_in
+from ._session import MAX_OPTIONAL_SECONDS
 
 __all__ = [
     "ATTACHMENT",
+    "MAX_OPTIONAL_SECONDS",
     "McpAuth",
     "Reading",
     "Readings",
