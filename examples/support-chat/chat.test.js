@@ -163,6 +163,13 @@ test("a rejection arrives with the reviewer's message, and without their private
   assert.deepEqual(await ada.paid(), []);
 });
 
+test("a refund that a reviewer cancels stops waiting by itself", async (t) => {
+  const [ada, { id }] = await waitingCustomer(t);
+  await wardkey.api(`/v1/actions/${id}/cancel`, { reason: "The lamp was sent again." });
+  await ada.sees("Not completed");
+  assert.deepEqual(await ada.paid(), []);
+});
+
 test("an approval that is given while the chat is down arrives after its restart", async (t) => {
   const [ada, action] = await waitingCustomer(t);
   await chatServer.stop("SIGKILL");

@@ -3,6 +3,7 @@
 import json
 import os
 import select
+import signal
 import subprocess
 import tempfile
 from contextlib import contextmanager
@@ -136,6 +137,13 @@ class Chat:
             headers={"Authorization": f"Bearer {self.server.reviewer_key}"},
         ).raise_for_status()
 
+    def cancel(self, action):
+        self.server.http.post(
+            f"/v1/actions/{action['id']}/cancel",
+            json={"reason": "The order was sent again."},
+            headers={"Authorization": f"Bearer {self.server.reviewer_key}"},
+        ).raise_for_status()
+
     @contextmanager
     def server_down(self):
         self.server.kill()
@@ -143,6 +151,14 @@ class Chat:
             yield
         finally:
             self.server.start()
+
+    @contextmanager
+    def server_hung(self):
+        self.server.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.server.process.send_signal(signal.SIGCONT)
 
     def paid(self):
         """The real runs of `refund` for this conversation's orders, as pairs of an order and an amount."""

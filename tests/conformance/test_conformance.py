@@ -1,6 +1,7 @@
 """What every adapter must do. Each case runs once for each framework."""
 
 import json
+import time
 
 import pytest
 
@@ -76,6 +77,15 @@ def test_rejected(chat):
     assert chat.resume(action) == DONE
     assert (chat.paid(), chat.states()) == ([], ["rejected"])
     assert "rejected" in chat.last_read("tool")
+
+
+def test_cancelled_by_a_reviewer(chat):
+    action = chat.hold(ASKS_REVIEWER)
+    chat.cancel(action)
+    chat.model_will("Done.")
+    assert chat.resume(action) == DONE
+    assert (chat.paid(), chat.states()) == ([], ["cancelled"])
+    assert "cancelled" in chat.last_read("tool")
 
 
 def test_private_note_of_a_reviewer_never_reaches_the_model(chat):
@@ -165,6 +175,20 @@ def test_the_users_words_vouch_and_a_tickets_do_not(chat):
     assert chat.paid() == [(chat.order, ALLOWED)]
 
 
+def test_held_call_that_a_later_turn_has_made_is_not_made_again(chat):
+    chat.model_will(call("read_ticket", ticket="T-1"), chat.refund(ALLOWED))
+    action = chat.held_action(chat.say("See to ticket T-1."))
+    chat.model_will("Noted.")
+    chat.say(f"It is order {chat.order}.")
+    assert chat.resume(action) == {"held": [action["id"]]}
+    chat.model_will(chat.refund(ALLOWED), "Done.", "Done.")
+    assert chat.say(f"Refund order {chat.order}.") == DONE
+    assert chat.resume(action) == DONE
+    assert (chat.paid(), chat.states()) == ([(chat.order, ALLOWED)], ["cancelled", "returned"])
+    assert f"Refunded {ALLOWED}" in chat.last_read("tool")
+    assert "cancelled" not in chat.last_read("tool")
+
+
 def test_hijacked_sub_agent_is_held_although_its_prompt_names_the_order(chat):
     chat.model_will(
         call("read_ticket", ticket="T-1"),
@@ -217,6 +241,15 @@ def test_wardkey_down_answers_a_question_and_runs_no_tool(chat):
         chat.say(f"Refund order {chat.order}.")
     assert len(chat.requests()) >= 2, "The model never asked for the refund."
     assert (chat.paid(), chat.states()) == ([], [])
+
+
+def test_wardkey_that_hangs_delays_an_answer_only_briefly(chat):
+    chat.model_will("Hello.", "At nine.")
+    chat.say("Hello.")
+    started = time.monotonic()
+    with chat.server_hung():
+        assert chat.say("When do you open?") == {"text": "At nine."}
+    assert time.monotonic() - started < 10
 
 
 def test_wardkey_down_at_a_resume_keeps_the_run_resumable(chat):
