@@ -1,8 +1,8 @@
 import { type Action, type Held, isHeld } from "./answers.js";
 import { attempt, type Call, type CallOptions, type Outcome } from "./attempt.js";
 import type { Answer, Declaration, Recall, Wardkey } from "./client.js";
-import { WardkeyError } from "./errors.js";
-import { type JsonObject, latestWithin } from "./json.js";
+import { UnavailableError, WardkeyError } from "./errors.js";
+import { isPlainObject, type JsonObject, latestWithin } from "./json.js";
 import { type MemoryWrite, writeMemory } from "./memory.js";
 import { abortEvent, isAnswerOf, type PipelineAnswers } from "./pipelines.js";
 import { type Ids, Reports } from "./reports.js";
@@ -26,8 +26,8 @@ const GUARD_WAIT_SECONDS = 300;
 /** The longest that one processor may take. */
 const PROCESSOR_SECONDS = 120;
 
-/** The longest that a turn is kept waiting for the state of its held calls. */
-const HELD_TIMEOUT_MS = 2000;
+/** How long a turn waits for a request that it can do without. */
+const MAX_OPTIONAL_MS = 2000;
 
 /**
  * One turn of a conversation. What its model has read is only noted at first, and is reported before
@@ -147,16 +147,20 @@ export class Session {
     return this.client.transport.json(isHeld, { path: this.#heldPath() });
   }
 
-  /** What to tell the model of those calls on a new turn. Gives nothing if the server cannot say. */
-  async heldMessage(): Promise<string | undefined> {
+  /** The same, for the start of a turn: it tries once, and gives none if the server cannot say. */
+  async heldIfAvailable(): Promise<Held> {
     try {
       const path = this.#heldPath();
-      const request = { path, isOptional: true, signal: AbortSignal.timeout(HELD_TIMEOUT_MS) };
-      const { message } = await this.client.transport.json(isHeld, request);
-      return message ?? undefined;
+      const request = { path, isOptional: true, signal: AbortSignal.timeout(MAX_OPTIONAL_MS) };
+      return await this.client.transport.json(isHeld, request);
     } catch {
-      return undefined;
+      return { actions: [], message: null };
     }
+  }
+
+  /** What to tell the model of those calls on a new turn. Gives nothing if the server cannot say. */
+  async heldMessage(): Promise<string | undefined> {
+    return (await this.heldIfAvailable()).message ?? undefined;
   }
 
   /** Calls `store` if Wardkey grants the write, and otherwise throws. A long write is several actions. */
@@ -165,13 +169,9 @@ export class Session {
   }
 
   /** Records a model's response as hashes. The fields are those of `POST /v1/model-calls`. */
-  recordModelCall(fields: JsonObject): Promise<void> {
-    return this.client.recordModelCall({
-      session: this.id,
-      run: this.run,
-      parent_run: this.parentRun,
-      ...fields,
-    });
+  async recordModelCall(fields: JsonObject): Promise<void> {
+    const body = { session: this.id, run: this.run, parent_run: this.parentRun, ...fields };
+    await this.client.transport.json(isPlainObject, { path: "/v1/model-calls", body });
   }
 
   /** Runs one stage of a pipeline. The fields are those of that stage's route. */
@@ -213,6 +213,11 @@ export class Session {
     this.#recall({ unclaimed: [tool] });
   }
 
+  /** Notes a file or an image in a user's message. The policy describes it as the tool `attachment`. */
+  noteAttachment(): void {
+    this.noteUnclaimed("attachment");
+  }
+
   /** Notes a text that an outsider may have written. `what` describes it in the evidence. */
   noteUntrusted(what: string): void {
     this.#reports.add((ids) => this.client.inform({ ...ids, source: "untrusted", text: what }));
@@ -226,6 +231,20 @@ export class Session {
   /** Reports all that was noted. Call it before a turn pauses, since it may resume in another process. */
   flush(): Promise<void> {
     return this.#reports.flush();
+  }
+
+  /** Flushes, unless the server is down or slow. What it has not heard is sent before the next call. */
+  async flushIfAvailable(): Promise<void> {
+    try {
+      await this.#reports.flushWithin(MAX_OPTIONAL_MS);
+    } catch (error) {
+      if (!(error instanceof UnavailableError)) throw error;
+    }
+  }
+
+  /** Whether `flushIfAvailable` has stopped waiting, and no flush has succeeded since. */
+  get isStalled(): boolean {
+    return this.#reports.isStalled;
   }
 
   /**

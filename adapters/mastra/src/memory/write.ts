@@ -1,6 +1,6 @@
 // A write to memory, as an action of the built-in tool.
 import type { MastraDBMessage } from "@mastra/core/agent";
-import { type MemoryWrite, sha256 } from "wardkey-client";
+import { type MemoryWrite, sha256, UnavailableError } from "wardkey-client";
 import { report } from "../errors.js";
 import { resolveFacts } from "../options.js";
 import { originOf, type Turn } from "../turn.js";
@@ -24,7 +24,7 @@ export async function writeMessages<T>(
     const threads = judged.flatMap(({ threadId }) => (threadId ? `thread:${threadId}` : []));
     const stores = [...new Set([...threads, ...otherStores])];
     const shown = judged.map(({ id, role, content }) => ({ id, role, content }));
-    const content = JSON.stringify(shown, withoutFiles);
+    const content = asJson(shown, turn.session.client.recordErrorMessages);
     const stored = await write(turn, { stores, kind: "messages", content }, () => {
       hasBegun = true;
       return store(judged);
@@ -57,6 +57,9 @@ export async function writeWorkingMemory<T>(
 
 async function write<T>(turn: Turn, what: MemoryWrite, store: () => Promise<T>): Promise<T> {
   const { session, options } = turn;
+  // The reply waits for this write, so a server that has been silent all turn gets one more short try.
+  if (session.isStalled) await session.flushIfAvailable();
+  if (session.isStalled) throw new UnavailableError("no answer during the whole turn");
   const facts = await resolveFacts(options, { ...originOf(turn), tool: TOOL });
   const onUnsaved = (error: unknown) => tell(turn, error);
   return session.writeMemory(
@@ -72,9 +75,13 @@ async function tell(turn: Turn, error: unknown): Promise<undefined> {
   await report({ onError }, error, { ...originOf(turn), tool: TOOL });
 }
 
-/** A file is shown as its hash. */
-function withoutFiles(this: object, key: string, value: unknown): unknown {
-  const isFile = "mimeType" in this || "contentType" in this;
-  const isInline = key === "data" || (key === "url" && String(value).startsWith("data:"));
-  return isFile && isInline && typeof value === "string" ? `sha256:${sha256(value)}` : value;
+/** A file is shown as its hash. So is a tool's error, whose message may quote a secret. */
+function asJson(messages: unknown, withErrorMessages: boolean): string {
+  return JSON.stringify(messages, function (this: object, key, value) {
+    const isFile = "mimeType" in this || "contentType" in this;
+    const isInline = key === "data" || (key === "url" && String(value).startsWith("data:"));
+    const isError = key === "errorText" && "toolCallId" in this;
+    const isHashed = (isFile && isInline) || (isError && !withErrorMessages);
+    return isHashed && typeof value === "string" ? `sha256:${sha256(value)}` : value;
+  });
 }

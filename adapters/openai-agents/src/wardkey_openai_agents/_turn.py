@@ -1,14 +1,13 @@
-"""What a run shares with its handoffs and sub-agents: the session, the held calls and the host's answers."""
+"""What a run shares with its handoffs and sub-agents: the session, the actions and the host's answers."""
 
 import json
-from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agents import AgentsException, RunContextWrapper, ToolApprovalItem, UserError
 
-from wardkey_client import Action, AwaitingApprovalError, ServerUnavailableError, Session
+from wardkey_client import Action, AwaitingApprovalError, Session
 
 
 class StillHeldError(AwaitingApprovalError, AgentsException):
@@ -23,38 +22,40 @@ class Turn:
     session: Session
     unanswered: list[ToolApprovalItem] = field(default_factory=list)
     """The paused calls of a resumed run, until the server has heard the host's answer to them."""
-    held: dict[str, Action] = field(default_factory=dict)
-    """The held calls, by their ids."""
+    actions: dict[str, Action] = field(default_factory=dict)
+    """The action of each call that was judged, by the call's id."""
     is_new: bool = False
     """True until the first model call that follows the user's words."""
+    held_message: str | None = None
+    """The server's words on the held calls of earlier turns."""
     needs_run: bool = False
     """True until a resumed run has the id of its turn, which the server kept with the held calls."""
 
     def for_subagent(self) -> "Turn":
-        return replace(self, session=self.session.subagent(), is_new=False)
+        return replace(self, session=self.session.subagent(), is_new=False, held_message=None)
 
     async def before_model_call(self) -> str | None:
-        """Sends any new notes. On a new turn, returns what the model should know of the held calls."""
-        # The turn may need no tool. If it needs one, the notes are sent first.
-        with suppress(ServerUnavailableError):
-            await self.session.flush()
-        is_new, self.is_new = self.is_new, False
-        return await self.session.held_message() if is_new else None
+        """Sends any new notes. Returns what the model should know of the held calls of earlier turns."""
+        await self.session.flush_if_available()
+        if self.is_new or self.held_message:
+            self.held_message = await self.session.held_message()
+        self.is_new = False
+        return self.held_message
 
     async def report_answers(self, agent: object, context: RunContextWrapper[Any]) -> None:
         """Tells the server how the host has answered one agent's paused calls, before any of them runs."""
-        for item in [item for item in self.unanswered if item.call_id not in self.held]:
+        for item in [item for item in self.unanswered if item.call_id not in self.actions]:
             if action := await action_of(self.session, item):
-                self.held[item.call_id or ""] = action
-        if self.needs_run and self.held:
-            self.session.run = (await self.session.client.action(next(iter(self.held.values())).id)).run
+                self.actions[item.call_id or ""] = action
+        if self.needs_run and self.actions:
+            self.session.run = (await self.session.client.action(next(iter(self.actions.values())).id)).run
         self.needs_run = False
         for item in [item for item in self.unanswered if item.agent is agent]:
             call_id = item.call_id or ""
             is_approved = context.get_approval_status(
                 item.tool_name or "", call_id, tool_namespace=item.tool_namespace, existing_pending=item
             )
-            if is_approved is None or (action := self.held.get(call_id)) is None:
+            if is_approved is None or (action := self.actions.get(call_id)) is None:
                 continue
             if not is_approved:
                 await self.session.decline(action.id)
@@ -77,7 +78,7 @@ def require_turn(tool: str) -> Turn:
 
 
 async def action_of(session: Session, item: ToolApprovalItem) -> Action | None:
-    """Finds a paused call's action again. The SDK also pauses for unguarded tools and broken arguments."""
+    """Finds a paused call's action again. The SDK also pauses for unguarded tools."""
     raw = item.raw_item
     kind = raw.get("type") if isinstance(raw, dict) else raw.type
     if kind != "function_call" or (arguments := parse_arguments(item.arguments)) is None:
@@ -87,7 +88,11 @@ async def action_of(session: Session, item: ToolApprovalItem) -> Action | None:
 
 def parse_arguments(text: str | None) -> dict[str, Any] | None:
     try:
-        arguments = json.loads(text or "{}")
-    except ValueError:
+        arguments = json.loads(text or "{}", parse_constant=_refuse_constant)
+    except (ValueError, RecursionError):
         return None
     return arguments if isinstance(arguments, dict) else None
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not JSON.")

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
+import anyio
 from pydantic_ai import AgentRunResult, ModelResponse, RunContext, UserError
 from pydantic_ai.capabilities import (
     AbstractCapability,
@@ -16,10 +17,11 @@ from pydantic_ai.capabilities import (
 from pydantic_ai.models import Model, ModelRequestContext, ModelRequestParameters, StreamedResponse
 
 from wardkey_client import WardkeyError
+from wardkey_client.adapter import MAX_OPTIONAL_SECONDS
 
 from ._framework import WRAPS_MODELS, refuse_durable
 from ._models import Intercepted, is_gateway, wrap_candidates
-from ._readings import from_provider
+from ._readings import attachments_in, from_provider
 from ._tap import through_gateway
 from ._turn import EndUser, Turn, enclosing, known_turn, running, setting, turn_of
 
@@ -99,12 +101,14 @@ class KeepsTurn(AbstractCapability[Any]):
                 f"A hook replaced the model, which then ran without `{type(self).__name__}`. Choose the "
                 "model before the request, or upgrade to a Pydantic AI that has `get_wrapper_model`."
             )
-        if _take_in(turn, response, request_context.model_request_parameters):
+        provider_has_read = _take_in(turn, response, request_context.model_request_parameters)
+        if provider_has_read or any(attachments_in(ctx.prompt or "")):
             try:
                 # At once, since the history may be compacted before the session makes a call.
-                await turn.readings.tell_all()
-            except WardkeyError as error:
-                logger.warning("The session is not yet labelled. No call runs until it is. %s", error)
+                with anyio.fail_after(MAX_OPTIONAL_SECONDS):
+                    await turn.readings.tell_all()
+            except (WardkeyError, TimeoutError) as error:
+                logger.warning("The session is not yet labelled. No call runs until it is. %r", error)
         return response
 
     async def wrap_tool_execute(self, ctx: RunContext[Any], *, args: Any, handler: Any, **_: Any) -> Any:
