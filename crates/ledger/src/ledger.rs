@@ -21,6 +21,8 @@ use crate::{
 
 /// How many reads run at once: for one key, for one workspace and in all.
 const MAX_RUNNING_READS: [usize; 3] = [3, 6, 8];
+/// How many more may run for people, and to find a key.
+const MAX_RESERVED_READS: [usize; 3] = [1, 2, 2];
 /// For how long a failed commit counts against [`Ledger::is_writable`].
 const FAILURE_MEMORY: Duration = Duration::from_secs(5);
 /// The limit on one key's queued reads is twice the limit on watches, which may all wake at once.
@@ -33,6 +35,7 @@ pub struct Ledger {
     writer: Writer,
     queued_reads: Pool,
     running_reads: Turns,
+    reserved_reads: Turns,
 }
 
 /// A write that will run whether or not anybody waits for it.
@@ -95,13 +98,16 @@ impl Shared {
 impl Ledger {
     pub(crate) fn start(shared: Shared) -> Result<Self, LedgerError> {
         let shared = Arc::new(shared);
-        let [for_one_key, for_one_workspace, in_all] = MAX_RUNNING_READS;
+        let turns = |[for_one_key, for_one_workspace, in_all]: [usize; 3]| {
+            Turns::new(for_one_key, for_one_workspace, in_all)
+        };
         Ok(Self {
             writer: Writer::start(&shared)
                 .map_err(|error| LedgerError::Database(error.to_string()))?,
             shared,
             queued_reads: Pool::new(MAX_QUEUED_READS),
-            running_reads: Turns::new(for_one_key, for_one_workspace, in_all),
+            running_reads: turns(MAX_RUNNING_READS),
+            reserved_reads: turns(MAX_RESERVED_READS),
         })
     }
 
@@ -164,10 +170,14 @@ impl Ledger {
         E: From<LedgerError> + Send + 'static,
     {
         let Requester {
-            workspace, holder, ..
+            workspace,
+            holder,
+            priority,
         } = requester.into();
-        self.blocking_for(&holder, move |shared| shared.read(&workspace, job))
-            .await?
+        self.blocking_for(&holder, priority, move |shared| {
+            shared.read(&workspace, job)
+        })
+        .await?
     }
 
     /// Like [`Self::read`], for a job that reads only a few records. On SQLite the job runs on this
@@ -252,19 +262,28 @@ impl Ledger {
         &self,
         work: impl FnOnce(&Shared) -> Result<T, LedgerError> + Send + 'static,
     ) -> Result<T, LedgerError> {
-        self.blocking_for(&Holder::default(), work).await
+        self.blocking_for(&Holder::default(), Priority::Ordinary, work)
+            .await
     }
 
     async fn blocking_for<T: Send + 'static>(
         &self,
         holder: &Holder,
+        priority: Priority,
         work: impl FnOnce(&Shared) -> Result<T, LedgerError> + Send + 'static,
     ) -> Result<T, LedgerError> {
         let _queued = self
             .queued_reads
             .take(holder, 1)
             .ok_or(LedgerError::Overloaded)?;
-        let running = timeout(MAX_READ_WAIT, self.running_reads.take(holder))
+        let turn = async {
+            tokio::select! {
+                biased;
+                turn = self.running_reads.take(holder) => turn,
+                turn = self.reserved_reads.take(holder), if priority == Priority::Reserved => turn,
+            }
+        };
+        let running = timeout(MAX_READ_WAIT, turn)
             .await
             .map_err(|_| LedgerError::Overloaded)?;
         let shared = Arc::clone(&self.shared);

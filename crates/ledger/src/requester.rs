@@ -19,7 +19,7 @@ pub enum Priority {
     /// The write starts new work.
     Ordinary,
     /// The write stops or finishes work, as a halt or a result does. It has places that no ordinary
-    /// write can take, and does not wait behind its key's ordinary ones.
+    /// write can take, and does not wait behind its key's ordinary ones. Reads have such places too.
     Reserved,
     /// The write runs only after all that the workspace had queued before it.
     Last,

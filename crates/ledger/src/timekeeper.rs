@@ -17,6 +17,8 @@ const HOUR: i64 = 3_600 * SECOND;
 const MAX_STEP: i64 = 35 * 24 * HOUR;
 /// Two clocks that are this close agree.
 const TOLERANCE: i64 = 2 * SECOND;
+/// While the ledger is ahead, a step forward of this size could hide a pause.
+const MAX_HIDDEN_STEP: i64 = 60 * SECOND;
 /// The steady clock is slowed by one part in this many, so that its own error cannot add up.
 const SLOWING: i64 = 5_000;
 
@@ -44,7 +46,12 @@ struct State {
     anchor: Option<(i64, i64)>,
     /// The time at which the clock took the step forward that is not believed, while it stays there.
     leapt_at: Option<i64>,
-    is_clock_behind: bool,
+    /// How far the clock's latest reading was behind the process's time.
+    clock_lag: i64,
+    /// When a clock that was behind last stepped forward.
+    caught_up_at: Option<i64>,
+    /// The sum of the steps forward that were followed.
+    stepped: i64,
     witnessed_since: Option<i64>,
     /// Only those whose chain is ahead.
     workspaces: HashMap<Workspace, WorkspaceTime>,
@@ -54,7 +61,9 @@ struct State {
 struct WorkspaceTime {
     /// How far its chain is ahead of the process's time.
     lead: i64,
-    /// The chain's last event when it was found to be ahead.
+    /// The process's `stepped` when `lead` was worked out.
+    stepped: i64,
+    /// When the chain was found to be ahead, or the clock last caught up with it.
     ahead_at: Option<i64>,
 }
 
@@ -78,21 +87,36 @@ impl Timekeeper {
         let time = state.follow(clock.as_micros(), steady);
         let last_event = last_event.map_or(time, Timestamp::as_micros);
         let mut own = state.workspaces.get(workspace).copied().unwrap_or_default();
-        if last_event > time + own.lead + TOLERANCE {
+        // A step forward uses up the lead first, since it may only correct the clock.
+        let caught_up = own.lead.min(state.stepped - own.stepped);
+        own.lead -= caught_up;
+        own.stepped = state.stepped;
+        if caught_up > MAX_HIDDEN_STEP {
+            own.ahead_at = Some(time + own.lead);
+        }
+        let is_ahead = last_event > time + own.lead + TOLERANCE;
+        if is_ahead {
             own.lead = last_event - time;
             own.ahead_at = Some(last_event);
-            state.workspaces.insert(workspace.clone(), own);
             tracing::error!(
                 %workspace,
                 seconds = own.lead / SECOND,
                 "the last event is dated after the clock. Time goes on from that event, and earlier approvals must be given again. \
-                 If the clock is wrong, set it and restart"
+                 Check the clock"
             );
+        }
+        if is_ahead || caught_up > 0 {
+            state.workspaces.insert(workspace.clone(), own);
             metrics::gauge!("wardkey_chain_ahead_seconds", "workspace" => workspace.to_string())
                 .set((own.lead / SECOND) as f64);
         }
         let now = (time + own.lead).max(last_event);
-        let unknown_since = own.ahead_at.max(state.leapt_at.map(|at| at + own.lead));
+        let unknown_since = own.ahead_at.max(
+            state
+                .leapt_at
+                .max(state.caught_up_at)
+                .map(|at| at + own.lead),
+        );
         let witnessed_since = own
             .ahead_at
             .max(state.witnessed_since.map(|at| at + own.lead))
@@ -121,17 +145,22 @@ impl State {
         if self.witnessed_since.is_none() || step > HOUR {
             self.witnessed_since = Some(clock);
         }
+        self.stepped += step;
         self.anchor = Some((clock, steady));
         clock
     }
 
-    /// Tells the operator when the clock has left the ledger's time by `step`, or has come back.
+    /// Notes that the clock is `step` from `time`, and tells the operator when they part or meet.
     fn report(&mut self, step: i64, time: i64) {
-        let was = (self.leapt_at.is_some(), self.is_clock_behind);
+        let was = (self.leapt_at.is_some(), self.clock_lag > TOLERANCE);
         self.leapt_at = (step > MAX_STEP).then(|| self.leapt_at.unwrap_or(time));
-        self.is_clock_behind = step < -TOLERANCE;
+        let lag = (-step).max(0);
+        if self.clock_lag - lag > MAX_HIDDEN_STEP {
+            self.caught_up_at = Some(time);
+        }
+        self.clock_lag = lag;
         let seconds = step / SECOND;
-        let error = match (self.leapt_at.is_some(), self.is_clock_behind) {
+        let error = match (self.leapt_at.is_some(), self.clock_lag > TOLERANCE) {
             is if is == was => return,
             (true, _) => {
                 tracing::error!(

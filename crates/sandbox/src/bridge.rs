@@ -3,7 +3,6 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::process::ExitStatus;
 
 /// The first argument with which this process's own program must call [`run_bridge`].
 pub const BRIDGE_COMMAND: &str = "sandbox-bridge";
@@ -11,9 +10,12 @@ pub const BRIDGE_COMMAND: &str = "sandbox-bridge";
 pub(crate) const PROGRAM: &str = "/run/wardkey/bridge";
 pub(crate) const SOCKET: &str = "/run/wardkey/proxy";
 
-/// Runs `command` to its end, with the proxy's address in its environment.
+/// Runs `command` to its end, with the proxy's address in its environment. Gives its status as a
+/// shell would.
 #[cfg(unix)]
-pub async fn run_bridge(command: &[OsString]) -> io::Result<ExitStatus> {
+pub async fn run_bridge(command: &[OsString]) -> io::Result<u8> {
+    use std::os::unix::process::ExitStatusExt;
+
     use tokio::net::{TcpListener, UnixStream};
 
     let (program, arguments) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
@@ -32,11 +34,13 @@ pub async fn run_bridge(command: &[OsString]) -> io::Result<ExitStatus> {
             });
         }
     });
-    child.wait().await
+    let status = child.wait().await?;
+    let code = status.code().or(status.signal().map(|signal| 128 + signal));
+    Ok(code.map_or(u8::MAX, |code| code as u8))
 }
 
 /// Fails, since the sandbox needs Linux.
 #[cfg(not(unix))]
-pub async fn run_bridge(_: &[OsString]) -> io::Result<ExitStatus> {
+pub async fn run_bridge(_: &[OsString]) -> io::Result<u8> {
     Err(io::ErrorKind::Unsupported.into())
 }

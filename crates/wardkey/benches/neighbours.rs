@@ -17,13 +17,15 @@ use std::io::Write;
 use std::net::TcpStream;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use harness::{Client, Server, refund, run, token};
 use serde_json::{Value, json};
 use timing::time;
 
 const SAMPLES: usize = 1_000;
+/// A sample ends early after this long, since some noise fills the disk quickly.
+const MAX_TIME: Duration = Duration::from_secs(20);
 const SAMPLES_PER_HALT: usize = 20;
 /// The quiet tenant's pause between two actions.
 const PAUSE: Duration = Duration::from_millis(3);
@@ -119,9 +121,9 @@ fn measure(server: &Server, key: &str, noise: Noise) -> String {
     let (beside, halt) = beside.unwrap();
     let millis = |time: Duration| time.as_secs_f64() * 1e3;
     let [median, slow, slow_alone] = [
-        beside[SAMPLES / 2],
-        beside[SAMPLES * 99 / 100],
-        alone[SAMPLES * 99 / 100],
+        beside[beside.len() / 2],
+        beside[beside.len() * 99 / 100],
+        alone[alone.len() * 99 / 100],
     ]
     .map(millis);
     format!(
@@ -151,7 +153,8 @@ impl Quiet {
         let idle = json!({ "agent": "idle" });
         let mut times = Vec::new();
         let mut halt = Duration::ZERO;
-        for index in 0..SAMPLES {
+        let began = Instant::now();
+        for index in (0..SAMPLES).take_while(|_| began.elapsed() < MAX_TIME) {
             let proposal = refund(5);
             times.push(time(|| run(&mut self.agent, &proposal)));
             if index % SAMPLES_PER_HALT == 0 {

@@ -1,7 +1,7 @@
 //! Records a model's answers, as hashes, and the runs of processors. These records authorize
 //! nothing.
 
-use wardkey_ledger::Private;
+use wardkey_ledger::{Private, Transaction};
 use wardkey_policy::Permission;
 use wardkey_policy::record::{Completion, Ending, Exchange, Notice, PipelineRun, Trace};
 
@@ -58,7 +58,7 @@ impl AgentOperations<'_> {
 
         let tagger = self.gate.tagger(caller);
         let turn = turn.tags(&tagger, caller);
-        let notice = Notice::ModelCompleted(Completion {
+        let mut completion = Completion {
             session: turn.session,
             run: turn.named_run,
             model,
@@ -70,29 +70,49 @@ impl AgentOperations<'_> {
             ending,
             processors,
             provider_calls,
-        });
-        let mut prefetch = self.gate.prefetch(|| turn.records(caller.name()));
-        // The reply to a call that the server made is not held back for its record.
-        if charge.reservation.is_some() {
-            prefetch = prefetch.deferred_commit();
-        }
-        self.gate
-            .queue(caller, Permission::Act, prefetch, move |tx, caller| {
-                let (id, seq) = announce(
-                    tx,
-                    notice,
-                    caller.actor(),
-                    Some(Private::erasable(&exchange)?),
+        };
+        let begun = charge
+            .reservation
+            .as_ref()
+            .and_then(|reservation| reservation.begun.clone());
+        let mut prefetch = self
+            .gate
+            .prefetch(|| turn.records(caller.name()).chain(begun));
+        let is_the_servers = charge.reservation.is_some();
+        let record = move |tx: &mut Transaction<'_>, caller: &Caller| {
+            let is_written_off = charge.is_written_off(tx)?;
+            if is_written_off {
+                completion.charged = None;
+            }
+            let notice = Notice::ModelCompleted(completion);
+            let (id, seq) = announce(
+                tx,
+                notice,
+                caller.actor(),
+                Some(Private::erasable(&exchange)?),
+            )?;
+            for call_id in &exchange.call_ids {
+                tx.put(
+                    record_keys::model(&tags::call(&tagger, &turn.session, call_id)),
+                    &seq,
                 )?;
-                for call_id in &exchange.call_ids {
-                    tx.put(
-                        record_keys::model(&tags::call(&tagger, &turn.session, call_id)),
-                        &seq,
-                    )?;
-                }
+            }
+            if !is_written_off {
                 charge.settle(tx, caller.name(), &turn)?;
-                Ok(id)
-            })
+            }
+            Ok(id)
+        };
+        if !is_the_servers {
+            return self.gate.queue(caller, Permission::Act, prefetch, record);
+        }
+        // The reply to a call that the server made is not held back for its record. That call is
+        // recorded even if its caller's key has been revoked meanwhile.
+        prefetch = prefetch.deferred_commit();
+        let job_caller = caller.clone();
+        Ok(self
+            .gate
+            .ledger
+            .queue(caller, prefetch, move |tx| record(tx, &job_caller))?)
     }
 
     /// Records processors that ran apart from any model call of the server's, and the cost of the

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use wardkey_ledger::{Requester, Wanted};
+use wardkey_ledger::{Priority, Requester, Wanted};
 
 use crate::identity::keys::MAX_KEYS;
 use crate::{Caller, Gate, GateError, Key, Result, Secret, record_keys};
@@ -17,7 +17,7 @@ impl Gate {
         }
         let record = record_keys::key(&secret.id());
         // Whoever sends made-up keys uses up only this share.
-        let stranger = Requester::new(secret.workspace.clone(), "unknown");
+        let stranger = Requester::new(secret.workspace.clone(), "unknown").with(Priority::Reserved);
         let key = self
             .ledger
             .read(stranger, move |view| view.get::<Key>(&record))

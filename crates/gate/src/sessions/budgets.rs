@@ -50,6 +50,18 @@ pub struct Charge {
 }
 
 impl Charge {
+    /// Whether another node took this one for stopped, and has charged the call its reservation.
+    pub(crate) fn is_written_off(&self, view: &View<'_>) -> Result<bool> {
+        match &self.reservation {
+            Some(Reservation {
+                begun: Some(key),
+                write: None,
+                ..
+            }) => Ok(!view.has(key)?),
+            _ => Ok(false),
+        }
+    }
+
     /// Replaces the reservation with what the call used.
     pub(crate) fn settle(
         self,

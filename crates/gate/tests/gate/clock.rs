@@ -103,3 +103,17 @@ async fn a_pause_ends_approvals_at_once_and_payloads_a_day_later() {
     shop.pass_seconds(DAY + 1);
     assert!(!is_kept(&shop, &old).await);
 }
+
+#[tokio::test]
+async fn a_clock_that_is_slow_at_the_start_and_is_then_set_leaves_no_trace() {
+    let (shop, old) = shop().await;
+    let began = shop.read(&old).await.action.created_at();
+    shop.set_clock_error(-7 * DAY);
+    let shop = shop.restart();
+    shop.run(call("pay", 2), Status::Returned).await;
+    shop.set_clock_error(0);
+    assert_eq!(
+        shop.propose(call("pay", 3)).await.action.created_at(),
+        began
+    );
+}

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use wardkey_policy::document::{Document, Rule};
 use wardkey_policy::{Finding, Place};
-use wardkey_sandbox::{Host, Jail, JailConfig, Limits, Proxy};
+use wardkey_sandbox::{Environment, Host, Jail, JailConfig, Limits, Proxy};
 use wildmatch::WildMatch;
 
 use super::MAX_TIMEOUT_SECONDS;
@@ -35,7 +35,7 @@ pub struct SandboxConfig {
     pub(crate) hosts: Vec<String>,
     /// No secrets: a command could spell one in any way it likes.
     #[serde(default)]
-    pub(crate) env: BTreeMap<String, String>,
+    env: BTreeMap<String, String>,
 }
 
 /// The walls around a server.
@@ -94,6 +94,27 @@ impl SandboxConfig {
             output_bytes: (self.output_kb.unwrap_or(OUTPUT_KB) as usize) << 10,
             disk_mb: self.disk_mb.unwrap_or(DISK_MB),
         }
+    }
+
+    /// The variables of a command. A command's own servers on loopback are reached without the proxy.
+    pub(crate) fn environment(&self) -> Environment {
+        let mut env = Environment::new();
+        if !self.hosts.is_empty() {
+            let is_own = |name: &&str| {
+                self.hosts
+                    .iter()
+                    .all(|host| host.split(':').next() != Some(name))
+            };
+            let own = Vec::from_iter(["localhost", "127.0.0.1", "::1"].into_iter().filter(is_own))
+                .join(",");
+            env.extend(["no_proxy", "NO_PROXY"].map(|name| (name.into(), own.clone().into())));
+        }
+        env.extend(
+            self.env
+                .iter()
+                .map(|(name, value)| (name.into(), value.into())),
+        );
+        env
     }
 
     /// Builds the jail, with the proxy that must run for as long as it is used, if it has `hosts`.

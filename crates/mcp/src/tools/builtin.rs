@@ -254,12 +254,7 @@ impl Sandbox {
         let busy = || unsent("too many commands are running already; try again shortly");
         let _slot = self.commands.take(caller.holder(), 1).ok_or_else(busy)?;
         let limits = self.config.limits();
-        let env = self
-            .config
-            .env
-            .iter()
-            .map(|(name, value)| (name.into(), value.into()))
-            .collect();
+        let env = self.config.environment();
         let CommandOutput {
             ending,
             stdout,

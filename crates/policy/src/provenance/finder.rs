@@ -46,19 +46,12 @@ impl Finder {
 
     /// Visits each value that `text` may have, with the text to search for it.
     pub(crate) fn search(&self, text: &Text<'_>, mut visit: impl FnMut(usize, &Text<'_>)) {
-        let Some(automaton) = &self.automaton else {
+        let Some(starts) = self.starts(text.as_str()) else {
             for index in 0..self.value_count {
                 visit(index, text);
             }
             return;
         };
-        let mut starts = HashMap::<usize, Vec<usize>>::new();
-        for found in automaton.find_overlapping_iter(text.as_str()) {
-            let known = starts.entry(found.pattern().as_usize()).or_default();
-            if known.len() < MAX_OCCURRENCES {
-                known.push(found.start());
-            }
-        }
         let mut candidates = Vec::<usize>::new();
         let mut by_spelling = HashMap::new();
         for (pattern, starts) in starts {
@@ -73,5 +66,22 @@ impl Finder {
         for index in candidates {
             visit(index, &text);
         }
+    }
+
+    /// Where each pattern starts in `text`. Gives `None` if each value should be searched for alone.
+    fn starts(&self, text: &str) -> Option<HashMap<usize, Vec<usize>>> {
+        let mut starts = HashMap::<usize, Vec<usize>>::new();
+        let found = self.automaton.as_ref()?.find_overlapping_iter(text);
+        for (count, found) in found.enumerate() {
+            // Values such as `a`, `aa` and `aaa` can all match at every byte.
+            if count > text.len() + self.patterns.len() {
+                return None;
+            }
+            let known = starts.entry(found.pattern().as_usize()).or_default();
+            if known.len() < MAX_OCCURRENCES {
+                known.push(found.start());
+            }
+        }
+        Some(starts)
     }
 }

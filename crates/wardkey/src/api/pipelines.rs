@@ -14,7 +14,7 @@ use wardkey_runtime::screening::{Draft, Screened};
 
 use super::extract::{By, Fields, Id};
 use super::spec::FindingType;
-use super::{Api, Problem, Reply, Shared};
+use super::{Api, Reply, Shared};
 
 pub(super) fn routes() -> OpenApiRouter<Arc<Api>> {
     OpenApiRouter::new()
@@ -101,9 +101,7 @@ async fn scan(
     Fields(request): Fields<ScanRequest>,
 ) -> Reply<Findings> {
     api.gate.confirm(&caller).await?;
-    let found = tokio::task::spawn_blocking(move || detect::scan(&request.text))
-        .await
-        .map_err(Problem::internal)?;
+    let found = detect::scan(&request.text);
     let finding = |detect::Finding { kind, span }| Finding {
         kind,
         start: span.start,

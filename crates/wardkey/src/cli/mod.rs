@@ -186,9 +186,7 @@ fn run_bridge(command: &[OsString]) -> anyhow::Result<ExitCode> {
         .enable_all()
         .build()?;
     let status = runtime.block_on(wardkey_sandbox::run_bridge(command))?;
-    Ok(ExitCode::from(
-        status.code().map_or(u8::MAX, |code| code as u8),
-    ))
+    Ok(ExitCode::from(status))
 }
 
 fn print_schema() -> anyhow::Result<()> {

@@ -1,7 +1,7 @@
 //! What one key can and cannot do to the others.
 
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
 
 use serde_json::json;
 
@@ -42,4 +42,32 @@ fn stalled_uploads_refuse_only_their_own_keys_proposals_and_end_with_the_key() {
     let mut answer = [0; 12];
     links[0].read_exact(&mut answer).unwrap();
     assert_eq!(&answer, b"HTTP/1.1 401");
+}
+
+#[test]
+fn a_model_call_that_a_revocation_ends_is_recorded() {
+    let provider = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", provider.local_addr().unwrap());
+    let server = Server::start(&format!(
+        "upstreams.slow = {{ api = 'openai', url = '{url}' }}"
+    ));
+    let mut admin = server.admin();
+    let made = admin.post("/v1/keys", &json!({ "name": "support", "role": "agent" }));
+    let mut agent = Client::new(&server.address, made["key"].as_str().unwrap());
+    let request = json!({ "model": "gpt-5.2", "messages": [{ "role": "user", "content": "Hi" }] });
+    let call =
+        std::thread::spawn(move || agent.send("POST", "/v1/chat/completions", request.to_string()));
+
+    let _unanswered = provider.accept().unwrap();
+    let path = format!("/v1/keys/{}", made["id"].as_str().unwrap());
+    admin.send("DELETE", &path, "").unwrap().ok();
+    assert_eq!(call.join().unwrap().unwrap().status, 401);
+    server.wardkey("export --out ledger.jsonl").says(0, "");
+    assert_eq!(
+        server
+            .read("ledger.jsonl")
+            .matches("model_completed")
+            .count(),
+        1
+    );
 }

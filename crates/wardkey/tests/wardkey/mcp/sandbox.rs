@@ -191,6 +191,8 @@ fn a_command_reaches_the_named_hosts_alone_and_the_policy_knows() {
     );
     assert_eq!(python(tunnel)["stdout"], "200\n");
     assert_eq!(shell(&agent, "exit 7")["exit_code"], 7);
+    assert_eq!(shell(&agent, "kill -TERM $$")["exit_code"], 143);
+    assert_eq!(shell(&agent, "echo $no_proxy")["stdout"], "localhost,::1\n");
 
     server
         .wardkey("check")
