@@ -66,7 +66,9 @@ def test_no_file_of_this_doors_bundle_can_be_changed_or_left_out(shop, verify):
     with zipfile.ZipFile(io.BytesIO(shop.agent.export_evidence(shop.judged(ALLOWED)))) as archive:
         files = {name: archive.read(name) for name in archive.namelist()}
     assert verify(files).startswith("VALID")
-    assert verify(files | {"extra.txt": b"approved"}).startswith("INVALID")
+    added = verify(files | {"extra.txt": b"approved"})
+    assert added.startswith("NOT CHECKED")
+    assert "not signed: extra.txt" in added
     for name in files:
         assert verify(files | {name: files[name] + b"0"}).startswith("INVALID"), name
         assert verify({own: files[own] for own in files if own != name}).startswith("INVALID"), name

@@ -154,6 +154,7 @@ async def test_a_2026_server_hears_of_a_cancellation(gateway, toolset, agent, pr
     await cancel_midway(gateway, toolset, (f"{agent}-shop_deliver", {"order": order}), progress, reports=1)
 
     async def has_stopped():
-        return order in (await toolset.direct_call_tool(f"{agent}-shop_abandoned", {}))["orders"]
+        result = await toolset.client.call_tool(f"{agent}-shop_abandoned", {})
+        return order in result.structured_content["orders"]
 
     assert await eventually_async(has_stopped)
