@@ -1,5 +1,7 @@
-//! What governs a whole workspace: its policy, halts, outbox and cosigned checkpoint.
+//! What governs a whole workspace: its policy, halts, outbox, cosigned checkpoint and the gaps in its
+//! time.
 
+pub(crate) mod ages;
 pub(crate) mod cosigned;
 pub(crate) mod halts;
 pub(crate) mod outbox;

@@ -1,6 +1,5 @@
 //! What the server does on nobody's behalf: deadlines, retention, rollback checks and the outbox.
 
-pub(crate) mod ages;
 mod dispatches;
 pub(crate) mod outbox;
 pub(crate) mod rollback;

@@ -4,9 +4,9 @@ use wardkey_evidence::event::Actor;
 use wardkey_ledger::{Snapshot, Transaction, Workspace};
 use wardkey_policy::record::Step;
 
-use super::ages::Ages;
 use crate::actions::approvals;
 use crate::actions::record::{ActionRecord, step_at};
+use crate::controls::ages::Ages;
 use crate::controls::policies::PolicyCache;
 use crate::sessions::values;
 use crate::{GateError, Result, ServerOperations, record_keys};
