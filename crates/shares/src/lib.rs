@@ -5,14 +5,17 @@
 //!
 //! - `pool` shares what is held for long, such as memory or places in a queue. It refuses at once.
 //! - `turns` shares what is used briefly, such as a database's connections. Callers wait.
+//! - `pace` spaces out one caller's large writes while others are at work.
 //! - `processors` keeps one caller's computing from stalling the requests of others.
 
+mod pace;
 mod pool;
 mod processors;
 mod turns;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+pub use pace::Pace;
 pub use pool::{Pool, Share};
 pub use processors::share_processors;
 pub use turns::{Turn, Turns};

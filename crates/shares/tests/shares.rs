@@ -64,3 +64,24 @@ fn costly_work_leaves_its_thread_to_others_also_when_nested() {
         assert_eq!(runtime.block_on(task).unwrap(), "served");
     }
 }
+
+#[test]
+fn large_bodies_are_paced_only_while_another_key_is_at_work() {
+    let pace = wardkey_shares::Pace::default();
+    let [noisy, quiet] = ["noisy", "quiet"].map(|key| Holder::new("shop", key));
+    let now = std::time::Instant::now();
+    let seconds = |holder, bytes, at| pace.wait(holder, bytes, at).map(|wait| wait.as_secs());
+    for _ in 0..100 {
+        assert_eq!(seconds(&noisy, 4_000_000, now), Some(0));
+    }
+
+    assert_eq!(seconds(&quiet, 100, now), Some(0));
+    let waits = Vec::from_iter((0..13).map(|_| seconds(&noisy, 10_000_000, now)));
+    assert_eq!(waits[..4], [0, 0, 1, 2].map(Some));
+    assert_eq!(waits[11..], [Some(10), None]);
+    assert_eq!(seconds(&noisy, 100, now), Some(0));
+    assert_eq!(seconds(&quiet, 4_000_000, now), Some(0));
+
+    let later = now + std::time::Duration::from_secs(2);
+    assert_eq!(seconds(&noisy, 4_000_000, later), Some(0));
+}

@@ -1,6 +1,8 @@
 //! The checks that every API request but the health checks passes first: its key, that key's rate,
 //! and the limits on its body.
 
+use std::time::Instant;
+
 use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::{Request, State};
 use axum::http::request::Parts;
@@ -13,7 +15,7 @@ use wardkey_http::admission::{Admission, Admitted, Rejection, Sender, forbid_cac
 use wardkey_http::intake::{Intake, Refused, discard};
 use wardkey_ledger::LedgerError;
 use wardkey_runtime::Failure;
-use wardkey_shares::{Holder, share_processors};
+use wardkey_shares::{Holder, Pace, share_processors};
 
 use super::{Problem, Shared, mcp, models};
 use crate::defaults::MAX_BODY_BYTES;
@@ -33,6 +35,7 @@ pub(super) struct Intakes {
     /// For halts, reviews and revocations.
     stops: Intake,
     others: Intake,
+    pace: Pace,
 }
 
 impl Intakes {
@@ -42,6 +45,7 @@ impl Intakes {
             results: Intake::new(MAX_BYTES_IN_MEMORY),
             stops: Intake::new(MAX_STOP_BYTES_IN_MEMORY),
             others: Intake::new(MAX_BYTES_IN_MEMORY),
+            pace: Pace::default(),
         }
     }
 
@@ -123,7 +127,7 @@ pub(super) async fn admit(State(api): Shared, request: Request, next: Next) -> R
             .map(KeyHolder)
     };
     let answered = match admission.admit(body, identify).await {
-        Ok(admitted) => answer(admitted, parts, next).await,
+        Ok(admitted) => answer(admitted, &api.intakes.pace, parts, next).await,
         Err(rejection) => Err(rejection),
     };
     let mut response = match answered {
@@ -143,15 +147,32 @@ async fn answer(
         body,
         room: _room,
     }: Admitted<KeyHolder>,
+    pace: &Pace,
     mut parts: Parts,
     next: Next,
 ) -> Result<Response, Rejection<GateError>> {
     let bytes = body.len();
+    let is_stored = ["/v1/actions", "/v1/sessions/", mcp::PATH]
+        .iter()
+        .any(|route| parts.uri.path().starts_with(route));
+    let wait = pace
+        .wait(
+            caller.holder(),
+            if is_stored { bytes } else { 0 },
+            Instant::now(),
+        )
+        .ok_or(Rejection::Body(Refused::Overloaded))?;
     parts.extensions.insert(caller.clone());
     parts.extensions.insert(Received(body));
-    let handler = next.run(Request::from_parts(parts, Body::empty()));
+    let handler = async {
+        if !wait.is_zero() {
+            tokio::time::sleep(wait).await;
+        }
+        let handler = next.run(Request::from_parts(parts, Body::empty()));
+        share_processors(caller.holder(), bytes, handler).await
+    };
     let response = tokio::select! {
-        response = share_processors(caller.holder(), bytes, handler) => response,
+        response = handler => response,
         () = caller.revoked() => return Err(Rejection::Revoked),
     };
     if response.body().size_hint().exact().is_some() {
