@@ -13,7 +13,7 @@
 //!
 //! The folders below that surface hold records, with no import circle between them:
 //! - `actions`: an action's life, from proposal to result. It builds on the other three.
-//! - `sessions`: each session's owner, labels and values, and each run's usage. It uses `identity`.
+//! - `sessions`: each session's owner, labels and values, and each run's usage. It uses the last two.
 //! - `controls`: a workspace's policy, halts, outbox and cosigned checkpoint.
 //! - `identity`: keys, and the callers that hold them.
 //!

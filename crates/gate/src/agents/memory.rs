@@ -72,7 +72,7 @@ impl AgentView<'_> {
         let stored = self
             .view
             .get::<Stored>(&name(&self.tagger, self.caller, key))?;
-        Ok(stored.is_some_and(|stored| self.view.now() < stored.expires_at))
+        stored.map_or(Ok(false), |stored| Ok(!stored.has_expired(self.view)?))
     }
 
     /// The value under `key`, read as JSON. A value of another shape counts as absent.

@@ -1,4 +1,4 @@
-//! How old a payload surely is. An erasure cannot be taken back, so it does not rest on the clock
+//! How old a payload or a stored value surely is. An erasure cannot be taken back, so it does not rest on the clock
 //! alone.
 //!
 //! A gap is a time that no process saw pass: the server was down or paused, or the clock jumped. A

@@ -79,23 +79,22 @@ struct DueWork {
 }
 
 fn due_work(view: &Snapshot<'_>, policies: &PolicyCache) -> Result<DueWork> {
-    let mut work = DueWork {
-        due: view.due(ITEMS_PER_WRITE)?,
-        old: Vec::new(),
-        ages: None,
-    };
+    let ages = Ages::load(view)?;
+    let mut old = Vec::new();
     if let Some(days) = policies.active(view)?.policy.document().retention_days {
-        let ages = Ages::load(view)?;
         for seq in view.oldest_erasable(ITEMS_PER_WRITE)? {
             let body = view.event(seq)?.unverified_body()?;
             if !ages.is_as_old_as(view, body.occurred_at, days) {
                 break;
             }
-            work.old.push((seq, body.subject));
+            old.push((seq, body.subject));
         }
-        work.ages = Some(ages).filter(|ages| ages.needs_saving);
     }
-    Ok(work)
+    Ok(DueWork {
+        due: view.due(ITEMS_PER_WRITE)?,
+        old,
+        ages: Some(ages).filter(|ages| ages.needs_saving),
+    })
 }
 
 /// Erases a payload that is past its retention. If it is an action's, the whole action is erased

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use wardkey_evidence::{Hash, Timestamp};
 use wardkey_ledger::{Index, Sealed, Transaction, View};
 
+use crate::controls::ages::Ages;
 use crate::{GateError, Result, record_keys};
 
 /// The status under which a session's values are listed.
@@ -13,21 +14,58 @@ const STATUS: &str = "memo";
 
 const MAX_VALUES_IN_A_SESSION: usize = 1_000_000;
 
+/// How long after a value was due, and not surely old, it is looked at again.
+const RECHECK_DAYS: u32 = 1;
+
 /// A value's record.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Stored {
     pub(crate) expires_at: Timestamp,
     pub(crate) value: Sealed,
+    /// Present if the value is data, which no jump of the clock may cut short.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    kept: Option<Kept>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Kept {
+    days: u32,
+    session: Hash,
+}
+
+impl Stored {
+    pub(crate) fn has_expired(&self, view: &View<'_>) -> Result<bool> {
+        if view.now() < self.expires_at {
+            return Ok(false);
+        }
+        let Some(Kept { days, .. }) = self.kept else {
+            return Ok(true);
+        };
+        Ok(Ages::load(view)?.is_as_old_as(view, self.expires_at.minus_days(days), days))
+    }
+
+    fn save(
+        &self,
+        tx: &mut Transaction<'_>,
+        name: String,
+        session: &Hash,
+        due: Timestamp,
+    ) -> Result<()> {
+        let index = Index {
+            status: STATUS.into(),
+            owner: format!("{session:.32}"),
+            due: Some(due),
+        };
+        Ok(tx.put_indexed(name, self, index)?)
+    }
 }
 
 /// Decrypts the value under `name`, unless it is missing or has expired.
 pub(crate) fn get(view: &View<'_>, name: &str) -> Result<Option<String>> {
-    let stored = view
-        .get::<Stored>(name)?
-        .filter(|stored| view.now() < stored.expires_at);
-    Ok(stored
-        .map(|stored| view.unseal(name, &stored.value))
-        .transpose()?)
+    match view.get::<Stored>(name)? {
+        Some(stored) if !stored.has_expired(view)? => Ok(Some(view.unseal(name, &stored.value)?)),
+        _ => Ok(None),
+    }
 }
 
 /// Decrypts the value under `name` and parses it as JSON, unless it is missing or has expired.
@@ -37,7 +75,7 @@ pub(crate) fn get_json<T: DeserializeOwned>(view: &View<'_>, name: &str) -> Resu
         .transpose()
 }
 
-/// Stores a value for `session`, to expire after `days`.
+/// Stores a value for `session`, until it is surely `days` old.
 pub(crate) fn put(
     tx: &mut Transaction<'_>,
     name: String,
@@ -45,10 +83,18 @@ pub(crate) fn put(
     days: u32,
     value: &str,
 ) -> Result<()> {
-    put_until(tx, name, session, tx.now().plus_days(days), value)
+    let stored = Stored {
+        expires_at: tx.now().plus_days(days),
+        value: tx.seal(&name, value)?,
+        kept: Some(Kept {
+            days,
+            session: *session,
+        }),
+    };
+    stored.save(tx, name, session, stored.expires_at)
 }
 
-/// Stores a value for `session`, to expire at `expires_at`.
+/// Stores a value for `session`, to expire at `expires_at` whatever the clock does.
 pub(crate) fn put_until(
     tx: &mut Transaction<'_>,
     name: String,
@@ -59,22 +105,21 @@ pub(crate) fn put_until(
     let stored = Stored {
         expires_at,
         value: tx.seal(&name, value)?,
+        kept: None,
     };
-    let index = Index {
-        status: STATUS.into(),
-        owner: format!("{session:.32}"),
-        due: Some(stored.expires_at),
-    };
-    Ok(tx.put_indexed(name, &stored, index)?)
+    stored.save(tx, name, session, expires_at)
 }
 
-/// Removes a value that was found due, unless it has been renewed since.
+/// Removes a value that was found due, unless it has been renewed since or is not surely old.
 pub(crate) fn expire(tx: &mut Transaction<'_>, name: &str) -> Result<()> {
-    if tx
-        .get::<Stored>(name)?
-        .is_some_and(|stored| stored.expires_at <= tx.now())
-    {
+    let Some(stored) = tx.get::<Stored>(name)? else {
+        return Ok(());
+    };
+    if stored.has_expired(tx)? {
         tx.remove(name.to_owned());
+    } else if let Some(Kept { session, .. }) = stored.kept {
+        let due = stored.expires_at.max(tx.now().plus_days(RECHECK_DAYS));
+        stored.save(tx, name.to_owned(), &session, due)?;
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! A clock that jumps extends no approval and erases nothing.
 
-use wardkey_gate::ActionId;
+use wardkey_gate::{ActionId, SessionValue, Turn};
 use wardkey_policy::action::State;
 use wardkey_policy::record::Status;
 
@@ -116,4 +116,33 @@ async fn a_clock_that_is_slow_at_the_start_and_is_then_set_leaves_no_trace() {
         shop.propose(call("pay", 3)).await.action.created_at(),
         began
     );
+}
+
+#[tokio::test]
+async fn no_jump_cuts_stored_history_short() {
+    for (error, restarts) in [(20 * DAY, false), (YEAR, true)] {
+        let (mut shop, _) = shop().await;
+        let turn = Turn::new("chat".to_owned(), None).unwrap();
+        let value = SessionValue::new("history".to_owned(), "Hello".to_owned());
+        let agents = shop.gate.for_agents();
+        let kept = agents.remember(&shop.agent, &turn, 5, vec![value]);
+        kept.unwrap().committed().await.unwrap();
+        let is_stored = async |shop: &Shop| {
+            shop.gate.for_server().upkeep().await.unwrap();
+            let agents = shop.gate.for_agents();
+            let read = agents.read_memory(&shop.agent, |memory| memory.has("history"));
+            read.await.unwrap()
+        };
+
+        shop.set_clock_error(error);
+        if restarts {
+            shop = shop.restart();
+        }
+        assert!(is_stored(&shop).await);
+        shop.set_clock_error(0);
+        shop.pass_seconds(2 * DAY);
+        assert!(is_stored(&shop).await);
+        shop.pass_seconds(4 * DAY);
+        assert!(!is_stored(&shop).await);
+    }
 }

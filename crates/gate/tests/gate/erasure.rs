@@ -108,6 +108,26 @@ async fn nothing_of_a_call_is_stored_in_the_clear_or_survives_erasure() {
 }
 
 #[tokio::test]
+async fn a_result_that_comes_after_the_erasure_is_not_kept() {
+    let shop = Shop::open().await;
+    let (id, token) = shop.start(call("pay", 5)).await;
+    let admins = shop.gate.for_admins();
+    admins.erase(&shop.admin, id.clone()).await.unwrap();
+    let late = ToolResult {
+        output: Output {
+            result: Some(Json::from(SECRET)),
+            result_hash: None,
+        },
+        ..result(&token, Status::Returned)
+    };
+    let agents = shop.gate.for_agents();
+    agents.settle(&shop.agent, id.clone(), late).await.unwrap();
+    assert_eq!(shop.state(&id).await, State::Returned);
+    assert!(!shop.export().await.contains(SECRET));
+    shop.assert_sound().await;
+}
+
+#[tokio::test]
 async fn erasing_an_unclaimed_action_cancels_it() {
     let shop = Shop::open().await;
     let approved = shop.approved(call("pay", 50)).await;

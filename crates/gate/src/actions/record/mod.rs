@@ -172,7 +172,15 @@ impl ActionRecord {
             let Subject { session, tool, .. } = self.action.subject();
             tx.put(record_keys::returned(session, tool), &true)?;
         }
+        let is_reported = matches!(
+            step,
+            Step::ToolResult { .. } | Step::ToolExecuted {} | Step::OutcomeObserved { .. }
+        );
         let seq = self.events.append(tx, &self.id, step, actor, private)?;
+        // What a tool gives after an erasure is as private as what was erased.
+        if is_reported && self.action.is_erased() {
+            tx.erase(seq);
+        }
         // An approval that others must follow is not yet the action's review.
         if self.action.state() == State::Pending {
             self.events.review = None;
