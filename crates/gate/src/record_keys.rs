@@ -55,6 +55,11 @@ pub(crate) fn model(tag: &Hash) -> String {
     format!("model/{tag:.32}")
 }
 
+/// Present once a client's approval of a provider's call has been sent to that provider.
+pub(crate) fn sent_approval(tag: &Hash) -> String {
+    format!("sent/{tag:.32}")
+}
+
 /// The record of the session with this tag.
 pub(crate) fn session(session: &Hash) -> String {
     format!("session/{session:.32}")

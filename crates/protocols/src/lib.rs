@@ -54,7 +54,8 @@ pub use outside::Outside;
 pub use protocol::Protocol;
 pub use reply::{ApprovedCall, Closing, End, FrameContents, Piece, Reply};
 pub use responses::{
-    GATEWAY_MESSAGE_PREFIX, Input, is_approval_request, read_compacted, scan_compacted,
+    GATEWAY_MESSAGE_PREFIX, Input, decline_approvals, is_approval_request, open_approvals,
+    read_compacted, scan_compacted,
 };
 pub use sides::SideTextScanner;
 pub use tool_name::{Namespaces, ToolName};

@@ -9,6 +9,7 @@ pub(crate) mod inputs;
 pub(crate) mod memory;
 pub(crate) mod messages;
 pub(crate) mod model_calls;
+pub(crate) mod provider_approvals;
 pub(crate) mod released;
 pub(crate) mod results;
 pub(crate) mod submit;

@@ -1,5 +1,6 @@
 //! One call to the provider, and the output phases on its reply.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use axum::http::{HeaderMap, StatusCode};
@@ -15,7 +16,7 @@ use wardkey_runtime::{
     Upstream, placeholders, returned,
 };
 
-use super::calls;
+use super::{approvals, calls};
 use crate::continuity::Continuity;
 use crate::reply::delivery::ReplyWriter;
 use crate::reply::own_values::OwnValues;
@@ -120,7 +121,7 @@ impl Attempt<'_> {
             input_tokens,
         );
         let (_, asked) = self.request.output_limit();
-        let body = match recorder
+        let mut body = match recorder
             .reserve(asked.unwrap_or(LONG_OUTPUT_TOKENS), self.is_first)
             .await?
         {
@@ -128,11 +129,16 @@ impl Attempt<'_> {
                 let limited = self
                     .request
                     .limited(body, room.min(asked.unwrap_or(SAFE_OUTPUT_TOKENS)));
-                limited.ok_or_else(|| recorder.over_budget())?.to_json()
+                Cow::Owned(limited.ok_or_else(|| recorder.over_budget())?)
             }
-            None => body.to_json(),
+            None => Cow::Borrowed(body),
         };
-        let body = self.continuity.for_provider(body);
+        let spent_approvals = if self.offer.has_hosted_mcp {
+            approvals::spend(self.context, &mut body).await?
+        } else {
+            Vec::new()
+        };
+        let body = self.continuity.for_provider(body.to_json());
         // This is read now, because a filter that aborts is gone afterward.
         let is_metered = filters.is_metered();
         let mut incoming = IncomingReply {
@@ -174,6 +180,12 @@ impl Attempt<'_> {
             })) => Ending::Cancelled,
             Err(_) => Ending::Failed,
         };
+        if !spent_approvals.is_empty() && recorder.surely_did_nothing() {
+            let agents = self.context.runtime.gate.for_agents();
+            agents
+                .restore_approvals(&self.context.caller, &spent_approvals)
+                .await?;
+        }
         // A metering filter in the next step must see this step's cost, so wait for the commit.
         if let Some(recorded) = recorder.record()?.filter(|_| is_metered) {
             self.context.runtime.gate.hasten(&self.context.caller);

@@ -9,7 +9,8 @@
 //! client reports, and `ending.rs` stores what later requests need. `relay.rs` serves a request for
 //! a token count or a compaction.
 
-pub(crate) mod attempt;
+pub(crate) mod approvals;
+mod attempt;
 pub(crate) mod calls;
 mod ending;
 mod relay;

@@ -1,6 +1,7 @@
 //! OpenAI Responses: walks its requests, reads and writes its whole replies, and joins the reader
 //! and the writer of its streams.
 
+mod approvals;
 mod item;
 mod item_matcher;
 mod reader;
@@ -29,6 +30,7 @@ use crate::{
 use item::APPROVAL_REQUEST;
 use table::BLOCKS;
 
+pub use approvals::{decline_approvals, open_approvals};
 pub use item::{GATEWAY_MESSAGE_PREFIX, Input, is_approval_request};
 pub use sides::scan_compacted;
 

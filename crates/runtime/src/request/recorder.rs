@@ -28,8 +28,10 @@ const CROWDED_INTERVAL: Duration = Duration::from_millis(200);
 /// How far the provider got.
 #[derive(Clone, Copy, PartialEq)]
 enum Progress {
-    /// The provider was not reached, or it refused.
+    /// The provider was not reached, or it refused the request.
     None,
+    /// The provider answered with an error. It bills nothing, but one of its tools may have run.
+    Errored,
     /// The provider may have begun to work.
     Begun,
     /// The reply came to its end.
@@ -172,13 +174,16 @@ impl<'a> ModelCallRecorder<'a> {
         let request = self.upstream.post(path, headers, body)?;
         self.progress = Progress::Begun;
         let sent = request.send().instrument(self.span.clone()).await;
-        let did_no_work = match &sent {
-            Ok(response) => !response.status().is_success(),
-            Err(error) => error.is_connect(),
+        self.progress = match sent.as_ref().map(|response| response.status().as_u16()) {
+            Ok(200..=299) => Progress::Begun,
+            Ok(400..=404 | 413 | 422 | 429) => Progress::None,
+            Ok(_) => Progress::Errored,
+            Err(error) if error.is_connect() => Progress::None,
+            Err(_) => Progress::Begun,
         };
-        if did_no_work {
-            self.progress = Progress::None;
-        } else if let Some(reservation) = &mut self.reservation {
+        if self.progress == Progress::Begun
+            && let Some(reservation) = &mut self.reservation
+        {
             let agents = self.context.runtime.gate.for_agents();
             agents.secure(&self.context.caller, reservation).await?;
         }
@@ -236,6 +241,11 @@ impl<'a> ModelCallRecorder<'a> {
         GateError::OverBudget(policy.document().budget(&step.agent).explain(limit))
     }
 
+    /// Whether the provider was never reached, or refused the request before it did anything.
+    pub fn surely_did_nothing(&self) -> bool {
+        self.progress == Progress::None
+    }
+
     /// Notes that the reply came to its end.
     pub fn complete(&mut self, usage: Option<Usage>) {
         (self.usage, self.progress) = (usage, Progress::Whole);
@@ -282,7 +292,7 @@ impl<'a> ModelCallRecorder<'a> {
         };
         let cost = self.cost();
         let spend = match self.progress {
-            Progress::None => Spend::default(),
+            Progress::None | Progress::Errored => Spend::default(),
             Progress::Whole => cost.spend(&self.counts()),
             // Nobody knows how far the provider got, least of all with reasoning that it does not
             // show.
@@ -290,7 +300,9 @@ impl<'a> ModelCallRecorder<'a> {
         };
         let response_hash = Hash::from(<[u8; 32]>::from(self.response.finalize_reset()));
         let call = ModelCall {
-            cost_nanousd: cost.known().filter(|_| self.progress != Progress::None),
+            cost_nanousd: cost
+                .known()
+                .filter(|_| matches!(self.progress, Progress::Begun | Progress::Whole)),
             provider_calls: std::mem::take(&mut self.provider_calls),
             charge: Charge {
                 spend,

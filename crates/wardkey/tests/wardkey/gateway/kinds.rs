@@ -209,6 +209,43 @@ fn a_request_for_approval_is_judged_and_the_provider_gets_its_own_id_with_the_an
 }
 
 #[test]
+fn an_approval_reaches_the_provider_once_unless_the_provider_refused_the_request() {
+    for (status, may_go_again) in [(200, false), (500, false), (429, true)] {
+        let mut shop = Shop::open("");
+        let item = json!({ "type": "mcp_approval_request", "id": "mcpr_1", "server_label": "shop", "name": "pay", "arguments": r#"{"amount":5}"# });
+        shop.provider
+            .says(json!({ "status": "completed", "output": [item] }));
+        let mut request = question(RESPONSES, "Pay", false);
+        let item = shop.ask(RESPONSES, &request).json()["output"][0].take();
+        let approval = json!({ "type": "mcp_approval_response", "approval_request_id": item["id"], "approve": true });
+        let call = json!({ "type": "mcp_call", "id": "mcp_1", "approval_request_id": item["id"], "server_label": "shop", "name": "pay", "arguments": "{}", "output": "paid" });
+        request["input"]
+            .as_array_mut()
+            .unwrap()
+            .extend([item, approval]);
+        let send = |shop: &Shop, request: &Value, status| {
+            shop.provider.replace_script([]);
+            shop.provider.script(Scripted {
+                status: Some(status),
+                body: reply(RESPONSES, false, &["Done."], &[]),
+                hangs: false,
+            });
+            assert_eq!(shop.ask(RESPONSES, request).status, status);
+            shop.provider.last()["input"][2].take()
+        };
+        assert_eq!(send(&shop, &request, status)["approve"], true);
+
+        shop.server.crash();
+        let again = send(&shop, &request, 200);
+        assert_eq!(again["approve"], may_go_again);
+        assert_eq!(again["reason"].is_string(), !may_go_again);
+
+        request["input"].as_array_mut().unwrap().push(call);
+        assert_eq!(send(&shop, &request, 200)["approve"], true);
+    }
+}
+
+#[test]
 fn a_result_that_is_still_running_settles_nothing_and_meets_no_requirement() {
     let shop = Shop::open("gateway.hold_seconds = 0");
     let mut talk = Talk::new(&shop, (MESSAGES, false), "Order");
