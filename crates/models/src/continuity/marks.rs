@@ -96,7 +96,7 @@ pub(super) fn provider_item_id(text: String) -> String {
 }
 
 /// The gateway's call ids that appear anywhere in `text`.
-pub(super) fn call_ids(text: &str) -> impl Iterator<Item = &str> {
+pub(crate) fn call_ids(text: &str) -> impl Iterator<Item = &str> {
     tokens(text, CALL_PREFIX).map(|(_, id)| id)
 }
 

@@ -9,7 +9,7 @@ use wardkey_http::sse;
 use wardkey_policy::record::Ending;
 use wardkey_processors::{Conversation, Filters, Interruption, estimate_tokens};
 use wardkey_protocols::{
-    ApprovedCall, End, FrameContents, Offer, Piece, SideTextScanner, ToolCall,
+    ApprovedCall, End, FrameContents, Offer, Piece, Protocol, SideTextScanner, ToolCall,
 };
 use wardkey_runtime::{
     Failure, MAX_BODY_BYTES, ModelCallError, ModelCallRecorder, RequestContext, Reviewed, Route,
@@ -42,6 +42,7 @@ pub(crate) enum AttemptOutcome {
         text: String,
         feedback: String,
         cost: u64,
+        approved: Vec<ApprovedCall>,
     },
 }
 
@@ -133,7 +134,7 @@ impl Attempt<'_> {
             }
             None => Cow::Borrowed(body),
         };
-        let spent_approvals = if self.offer.has_hosted_mcp {
+        let spent_approvals = if self.request.protocol == Protocol::Responses {
             approvals::spend(self.context, &mut body).await?
         } else {
             Vec::new()
@@ -409,6 +410,7 @@ impl Attempt<'_> {
                     text: incoming.blocks.texts.concat(),
                     feedback,
                     cost,
+                    approved: end.approved,
                 });
             }
             reviewed => reviewed?,

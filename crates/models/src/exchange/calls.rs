@@ -24,7 +24,7 @@ use crate::request::Request;
 /// its hash.
 pub(crate) const MAX_VALUE_BYTES: usize = 4 << 20;
 /// How much of a recorded result is repeated to a model, which has read it before.
-const MAX_REPEATED_CHARS: usize = 16_000;
+pub(super) const MAX_REPEATED_CHARS: usize = 16_000;
 const SPLIT_RULES: &str = "the policy has rules for it under one name, and a running total or a `once` key under another; \
     write them all for one name";
 

@@ -11,7 +11,7 @@ use wardkey_runtime::{Failure, ModelCallError, lock};
 
 use super::attempt::{Accepted, Attempt, AttemptOutcome};
 use super::calls::{CallJudge, Disposition};
-use super::{Exchange, results};
+use super::{Exchange, approvals, results};
 use crate::Result;
 use crate::continuity::held::{self, CANCEL_TOOL, HeldCall, RUN_TOOL};
 use crate::continuity::marks::TextMark;
@@ -159,7 +159,10 @@ impl Exchange {
                     text,
                     mut feedback,
                     cost,
+                    approved,
                 }) => {
+                    approvals::report_made(&mut body, &approved)?;
+                    results::settle(context, results::of_approved(request, approved)?).await?;
                     if is_bound {
                         // An assistant message would need its thinking, so the rejected reply is
                         // quoted instead.

@@ -9,10 +9,11 @@ const REQUEST_ID: &str = "approval_request_id";
 
 /// The id of each request that `request` approves, and for which its history has no call yet.
 pub fn open_approvals(request: &Fields) -> Parsed<Vec<String>> {
-    if !request
-        .raw("input")
-        .is_some_and(|json| json.starts_with('['))
-    {
+    // Any of the name's letters could be written as an escape.
+    let signs = [RESPONSE, "\\u005", "\\u006", "\\u007"];
+    let may_have_any =
+        |json: &str| json.starts_with('[') && signs.iter().any(|sign| json.contains(sign));
+    if !request.raw("input").is_some_and(may_have_any) {
         return Ok(Vec::new());
     }
     let mut approved = Vec::new();

@@ -209,8 +209,8 @@ fn a_request_for_approval_is_judged_and_the_provider_gets_its_own_id_with_the_an
 }
 
 #[test]
-fn an_approval_reaches_the_provider_once_unless_the_provider_refused_the_request() {
-    for (status, may_go_again) in [(200, false), (500, false), (429, true)] {
+fn an_approval_reaches_the_provider_once_unless_the_provider_refused_the_key() {
+    for (status, may_go_again) in [(200, false), (429, false), (401, true)] {
         let mut shop = Shop::open("");
         let item = json!({ "type": "mcp_approval_request", "id": "mcpr_1", "server_label": "shop", "name": "pay", "arguments": r#"{"amount":5}"# });
         shop.provider
@@ -230,7 +230,7 @@ fn an_approval_reaches_the_provider_once_unless_the_provider_refused_the_request
                 body: reply(RESPONSES, false, &["Done."], &[]),
                 hangs: false,
             });
-            assert_eq!(shop.ask(RESPONSES, request).status, status);
+            assert_eq!(shop.ask(RESPONSES, request).status == 200, status == 200);
             shop.provider.last()["input"][2].take()
         };
         assert_eq!(send(&shop, &request, status)["approve"], true);
@@ -239,6 +239,12 @@ fn an_approval_reaches_the_provider_once_unless_the_provider_refused_the_request
         let again = send(&shop, &request, 200);
         assert_eq!(again["approve"], may_go_again);
         assert_eq!(again["reason"].is_string(), !may_go_again);
+
+        let mut respelled = request.clone();
+        let id = request["input"][2]["approval_request_id"].as_str().unwrap();
+        respelled["input"][2]["approval_request_id"] =
+            json!(format!("{id}_wkid{}", "0".repeat(32)));
+        assert_eq!(send(&shop, &respelled, 200)["approve"], false);
 
         request["input"].as_array_mut().unwrap().push(call);
         assert_eq!(send(&shop, &request, 200)["approve"], true);
