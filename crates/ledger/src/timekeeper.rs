@@ -17,7 +17,7 @@ const HOUR: i64 = 3_600 * SECOND;
 const MAX_STEP: i64 = 35 * 24 * HOUR;
 /// Two clocks that are this close agree.
 const TOLERANCE: i64 = 2 * SECOND;
-/// While the ledger is ahead, a step forward of this size could hide a pause.
+/// While the ledger is ahead, steps forward that add up to this could hide a pause.
 const MAX_HIDDEN_STEP: i64 = 60 * SECOND;
 /// The steady clock is slowed by one part in this many, so that its own error cannot add up.
 const SLOWING: i64 = 5_000;
@@ -63,6 +63,8 @@ struct WorkspaceTime {
     lead: i64,
     /// The process's `stepped` when `lead` was worked out.
     stepped: i64,
+    /// How much of the lead small steps have used up since `ahead_at`.
+    absorbed: i64,
     /// When the chain was found to be ahead, or the clock last caught up with it.
     ahead_at: Option<i64>,
 }
@@ -91,7 +93,9 @@ impl Timekeeper {
         let caught_up = own.lead.min(state.stepped - own.stepped);
         own.lead -= caught_up;
         own.stepped = state.stepped;
-        if caught_up > MAX_HIDDEN_STEP {
+        own.absorbed += caught_up;
+        if own.absorbed > MAX_HIDDEN_STEP {
+            own.absorbed = 0;
             own.ahead_at = Some(time + own.lead);
         }
         let is_ahead = last_event > time + own.lead + TOLERANCE;
