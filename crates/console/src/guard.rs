@@ -62,13 +62,10 @@ pub(crate) async fn guard(State(console): Shared, request: Request, next: Next) 
     };
     let mut response = match response.extensions().get::<Fault>() {
         Some(fault) if is_page => layout::failure(fault, &path),
+        None if is_page && response.status().is_client_error() => not_found(),
         _ => response,
     };
-    for (name, value) in HEADERS {
-        response
-            .headers_mut()
-            .insert(name, HeaderValue::from_static(value));
-    }
+    confine(&mut response);
     if site.is_https {
         response.headers_mut().insert(
             header::STRICT_TRANSPORT_SECURITY,
@@ -76,4 +73,23 @@ pub(crate) async fn guard(State(console): Shared, request: Request, next: Next) 
         );
     }
     response
+}
+
+/// The page for an address that leads nowhere.
+pub fn not_found() -> Response {
+    let fault = Fault::new(
+        StatusCode::NOT_FOUND,
+        "there is no page at this address; check its spelling",
+    );
+    let mut response = layout::failure(&fault, "/");
+    confine(&mut response);
+    response
+}
+
+fn confine(response: &mut Response) {
+    for (name, value) in HEADERS {
+        response
+            .headers_mut()
+            .insert(name, HeaderValue::from_static(value));
+    }
 }

@@ -1,14 +1,18 @@
 //! The frame around every page.
 
+use std::convert::Infallible;
+
+use axum::body::Body;
 use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Redirect, Response};
+use futures_util::{Stream, StreamExt};
 use maud::{DOCTYPE, Markup, html};
 use wardkey_ledger::Workspace;
-use wardkey_query::InboxCounts;
 
 use crate::fault::{Fault, Result};
 use crate::parts::{link, text};
 use crate::person::Person;
+use crate::pulse::{Pulse, count};
 
 pub(crate) type Page = Result<Html<String>>;
 
@@ -77,19 +81,40 @@ pub(crate) fn fragment(markup: Markup) -> Html<String> {
     Html(markup.into_string())
 }
 
+/// A response whose pieces the script shows as they arrive.
+pub(crate) fn pieces(pieces: impl Stream<Item = Markup> + Send + 'static) -> Response {
+    // No piece contains the separator, since `text` shows that character as its number.
+    let body = pieces.map(|piece| Ok::<_, Infallible>(piece.into_string() + "\u{1e}"));
+    let headers = [
+        ("content-type", "text/html; charset=utf-8"),
+        ("x-accel-buffering", "no"),
+    ];
+    (headers, Body::from_stream(body)).into_response()
+}
+
 impl Person {
     /// Puts `content` in the frame, with `section` marked in the sidebar and a banner for any halt.
     pub(crate) async fn page(&self, section: Section, title: &str, content: Markup) -> Page {
-        let InboxCounts { held, events, .. } = self.inbox_counts().await?;
-        let halts = self.gate().for_people().halts(&self.caller).await?;
+        Ok(self.frame(&Pulse::take(self).await?, section, title, content))
+    }
+
+    /// Like [`Self::page`]. A live page takes its `pulse` before it reads its content, so that the
+    /// script misses no change in between.
+    pub(crate) fn frame(
+        &self,
+        pulse: &Pulse,
+        section: Section,
+        title: &str,
+        content: Markup,
+    ) -> Html<String> {
         let key = self.caller.key();
         let workspace = self.caller.workspace();
         let passkey = key.account.as_ref().map(|account| &account.passkey);
         let is_shown = |listed: Section| listed != Section::Decisions || self.loopgrid().is_some();
-        Ok(document(
+        document(
             title,
             html! {
-                body data-csrf=(self.csrf()) data-held=(held) data-events=(events) data-site=[passkey.map(|passkey| &passkey.site)]
+                body data-csrf=(self.csrf()) data-version=(pulse.version) data-site=[passkey.map(|passkey| &passkey.site)]
                     data-credential=[passkey.map(|passkey| &passkey.credential)] {
                     a.skip href="#main" { "Skip to the content" }
                     header.side {
@@ -99,9 +124,7 @@ impl Person {
                                 a href=(path) aria-current=[(listed == section).then_some("page")] {
                                     svg viewBox="0 0 20 20" aria-hidden="true" { path d=(icon) {} }
                                     (name)
-                                    @if listed == Section::Inbox {
-                                        span #held.count hidden[held == 0] { (held) span.unseen { " waiting" } }
-                                    }
+                                    @if listed == Section::Inbox { (count("all", pulse.waiting())) }
                                 }
                             }
                         }
@@ -111,23 +134,14 @@ impl Person {
                         }
                     }
                     main #main tabindex="-1" {
-                        @if let Some(first) = halts.first() {
-                            p.banner {
-                                strong { "Halted. " }
-                                @match &first.agent {
-                                    Some(agent) => { "Every call of " (text(agent)) @if halts.len() > 1 { " and " (halts.len() - 1) " more" } " is denied. " }
-                                    None => "Every call of every agent is denied. ",
-                                }
-                                a href="/overview#halts" { "See the halts" }
-                            }
-                        }
+                        div #halted { (pulse.banner()) }
                         (content)
                     }
                     p #offline.banner role="status" hidden {}
                     p #status.unseen role="status" {}
                 }
             },
-        ))
+        )
     }
 }
 

@@ -1,10 +1,11 @@
 //! The web console, where people review actions and read what agents did. Like any door, it holds
 //! no rule of its own. Pages are rendered on the server, and every text is escaped unless the code
-//! says otherwise. One script talks to passkeys, posts forms and keeps the inbox live.
+//! says otherwise. The scripts in `assets` talk to passkeys, post forms and keep the queues live.
 //!
 //! `guard` checks each request's origin against the `site`, and sets the security headers. `person`
 //! finds who is signed in, and `attempts` limits failed sign-ins. `pages` has the routes and their
-//! handlers, which build markup from `parts` and put it in the frame of `layout`. A handler fails
+//! handlers, which build markup from `parts` and put it in the frame of `layout`, which
+//! `pulse` keeps current. A handler fails
 //! with the error in `fault`, and `text` turns a message into a sentence.
 //!
 //! To add a page:
@@ -15,7 +16,7 @@
 //! 2. Declare the module in `pages/mod.rs`, and add its route to `routes` there.
 //! 3. To list the page in the sidebar, add a `Section` and a row of `SECTIONS` in `layout.rs`.
 //!
-//! A form with `data-post="/path"` is posted as JSON by `assets/console.js`. Styles go in
+//! A form with `data-post="/path"` is posted as JSON by `assets/forms.js`. Styles go in
 //! `assets/console.css`, since the content security policy refuses inline styles and scripts.
 
 mod attempts;
@@ -25,6 +26,7 @@ mod layout;
 mod pages;
 mod parts;
 mod person;
+mod pulse;
 mod site;
 mod text;
 
@@ -38,11 +40,24 @@ use wardkey_gate::Gate;
 use wardkey_policy::Policy;
 
 pub use attempts::Peer;
+pub use guard::not_found;
 pub use site::Site;
 
 const STYLE: &str = include_str!("../assets/console.css");
-const SCRIPT: &str = include_str!("../assets/console.js");
+const SCRIPTS: [(&str, &str); 5] = [
+    ("/console/script.js", include_str!("../assets/script.js")),
+    ("/console/forms.js", include_str!("../assets/forms.js")),
+    ("/console/live.js", include_str!("../assets/live.js")),
+    ("/console/page.js", include_str!("../assets/page.js")),
+    (
+        "/console/passkeys.js",
+        include_str!("../assets/passkeys.js"),
+    ),
+];
 const ICON: &str = include_str!("../assets/icon.svg");
+
+/// Compiles the policy in a config file's text and gives its warnings too, or lists its faults.
+pub type CompileDraft = fn(&str) -> Result<(Policy, Vec<String>), String>;
 
 /// All that the console shows and acts on.
 #[expect(missing_docs, reason = "the types say it")]
@@ -51,8 +66,8 @@ pub struct Doors {
     pub runtime: Arc<wardkey_runtime::Runtime>,
     pub mcp: Arc<wardkey_mcp::Gateway>,
     pub loopgrid: Arc<wardkey_loopgrid::Door>,
-    /// Compiles the policy in a config file's text, or lists its faults.
-    pub compile_draft: fn(&str) -> Result<Policy, String>,
+    /// How a draft becomes a policy.
+    pub compile_draft: CompileDraft,
 }
 
 struct Console {
@@ -73,14 +88,14 @@ pub fn router(doors: Doors, site: Site) -> Router {
     let asset = |kind: &'static str, text: &'static str| {
         get(async move || ([(header::CONTENT_TYPE, kind)], text))
     };
-    pages::routes()
+    let mut routes = pages::routes();
+    for (path, script) in SCRIPTS {
+        routes = routes.route(path, asset("text/javascript; charset=utf-8", script));
+    }
+    routes
         .route(
             "/console/style.css",
             asset("text/css; charset=utf-8", STYLE),
-        )
-        .route(
-            "/console/script.js",
-            asset("text/javascript; charset=utf-8", SCRIPT),
         )
         .route("/console/icon.svg", asset("image/svg+xml", ICON))
         .route_layer(middleware::from_fn_with_state(

@@ -9,8 +9,6 @@ use wardkey_evidence::Hash;
 use wardkey_gate::{Caller, Gate};
 use wardkey_loopgrid::Door;
 use wardkey_policy::Permission;
-use wardkey_query::GateQueries;
-use wardkey_query::InboxCounts;
 
 use crate::Console;
 use crate::fault::{Fault, Result};
@@ -36,15 +34,6 @@ impl Person {
     /// LoopGrid's door, if it is open.
     pub(crate) fn loopgrid(&self) -> Option<&Door> {
         Some(&*self.console.doors.loopgrid).filter(|door| door.settings().enabled)
-    }
-
-    /// The inbox's counts, with LoopGrid's decisions counted among what is held.
-    pub(crate) async fn inbox_counts(&self) -> Result<InboxCounts> {
-        let pulse = self.gate().queries().inbox_counts(&self.caller).await?;
-        Ok(InboxCounts {
-            held: pulse.held + self.console.doors.loopgrid.waiting(&self.caller).await?,
-            ..pulse
-        })
     }
 
     pub(crate) fn name(&self) -> &str {

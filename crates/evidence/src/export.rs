@@ -15,7 +15,10 @@ pub const MAX_LINE_BYTES: u64 = 64 << 20;
 pub struct Header {
     /// The [`FORMAT`] that the file was written in.
     pub wardkey_export: u32,
-    /// A signed checkpoint that covers exactly the events that follow.
+    /// The event after which the export begins, if it leaves out the start of the chain.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub after: Option<u64>,
+    /// A signed checkpoint that ends with the last of the events that follow.
     pub checkpoint: String,
     /// The ledger's public key, as PEM. It proves nothing until something else pins it.
     pub public_key: String,

@@ -66,6 +66,9 @@ pub enum GateError {
     /// The answer would be past its limit.
     #[error("{0}")]
     TooLarge(String),
+    /// The index lacks this many events that the answer needs.
+    #[error("the index has yet to take in {0} events, as after an upgrade; try again shortly")]
+    Behind(u64),
     /// The ledger could not do its part.
     #[error(transparent)]
     Ledger(#[from] LedgerError),
@@ -91,7 +94,7 @@ impl GateError {
             Self::WrongState(_) => (StatusCode::CONFLICT, "wrong_state"),
             Self::Conflict(_) => (StatusCode::CONFLICT, "conflict"),
             Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
-            Self::Ledger(LedgerError::Overloaded) => {
+            Self::Behind(_) | Self::Ledger(LedgerError::Overloaded) => {
                 (StatusCode::SERVICE_UNAVAILABLE, "overloaded")
             }
             Self::Ledger(LedgerError::Uncertain | LedgerError::Unavailable(_)) => {

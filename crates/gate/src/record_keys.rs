@@ -17,6 +17,7 @@ pub(crate) const OUTBOX: &str = "letter/";
 pub(crate) const PINS: &str = "pins/";
 pub(crate) const AGES: &str = "ages";
 pub(crate) const COSIGNED: &str = "cosigned";
+pub(crate) const CONFIG: &str = "config";
 pub(crate) const POLICY: &str = "policy";
 /// The id of the key with which the console tries pipelines.
 pub(crate) const PLAYGROUND: &str = "playground";
@@ -61,8 +62,23 @@ pub(crate) fn sent_approval(tag: &Hash) -> String {
 }
 
 /// The record of the session with this tag.
-pub(crate) fn session(session: &Hash) -> String {
+pub fn session(session: &Hash) -> String {
     format!("session/{session:.32}")
+}
+
+/// The prefix of the records that list the sessions of the end user with this tag.
+pub(crate) fn sessions_of(user: &Hash) -> String {
+    format!("user/{user:.32}/")
+}
+
+/// Lists a session among those of its end user.
+pub(crate) fn session_of(user: &Hash, session: &Hash) -> String {
+    format!("{}{session:.32}", sessions_of(user))
+}
+
+/// The position of the latest event that revoked a key of this name.
+pub(crate) fn revoked(name: &str) -> String {
+    format!("revoked/{name}")
 }
 
 /// The usage of the run with this tag, or a link to the run whose usage it shares.

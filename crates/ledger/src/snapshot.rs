@@ -7,7 +7,7 @@ use wardkey_evidence::bundle::Witness;
 use wardkey_evidence::checkpoint::Checkpoint;
 use wardkey_evidence::event::SignedEvent;
 use wardkey_evidence::event::entry::Entry;
-use wardkey_evidence::json;
+use wardkey_evidence::{Timestamp, json};
 
 use crate::View;
 use crate::database::{PAGE_ROWS, Result};
@@ -88,6 +88,30 @@ impl Snapshot<'_> {
             .iter()
             .map(|value| Ok(json::decode(value)?))
             .collect()
+    }
+
+    /// The keys of the first records whose keys start with `prefix`, up to a page of them.
+    pub fn keys_under(&self, prefix: &str) -> Result<Vec<String>> {
+        let page = self.source.page_of_records(prefix, "")?;
+        Ok(page.into_iter().map(|(key, _)| key).collect())
+    }
+
+    /// The position of the first event that is dated `time` or later. If there is none, that is the
+    /// position after the last.
+    pub fn first_at(&self, time: Timestamp) -> Result<u64> {
+        let (mut low, mut high) = (1, self.size() + 1);
+        if self.head().time < time {
+            return Ok(high);
+        }
+        while low < high {
+            let middle = low.midpoint(high);
+            if self.event(middle)?.unverified_body()?.occurred_at < time {
+                low = middle + 1;
+            } else {
+                high = middle;
+            }
+        }
+        Ok(low)
     }
 
     /// The keys of records whose time is due.

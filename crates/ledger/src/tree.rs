@@ -77,7 +77,8 @@ impl View<'_> {
             .collect())
     }
 
-    pub(crate) fn root_at(&self, size: u64) -> Result<Hash> {
+    /// The root of the tree over the chain's first `size` events.
+    pub fn root_at(&self, size: u64) -> Result<Hash> {
         if size == self.committed.tree.size() {
             return Ok(self.committed.tree.root());
         }

@@ -10,7 +10,7 @@ use wardkey_gate::{ActionId, Answer, Caller, GateError, Reversal, Summary, Toolb
 
 use crate::Gateway;
 use crate::gateway::{Running, Unavailable};
-use crate::tools::Job;
+use crate::tools::{Job, builtin};
 
 /// How long the caller waits for an undo. A slower undo goes on, and is shown as claimed.
 const MAX_WAIT: Duration = Duration::from_secs(45);
@@ -18,6 +18,10 @@ const MAX_WAIT: Duration = Duration::from_secs(45);
 impl Toolbox for Running {
     fn serves(&self, tool: &str) -> bool {
         self.setup.serves(tool)
+    }
+
+    fn needs_snapshot(&self, tool: &str) -> bool {
+        tool == builtin::Kind::Restore.name()
     }
 
     /// A result's structured content, or else its only text, which is parsed if it is JSON.

@@ -15,6 +15,9 @@ pub trait Host: Send + Sync {
     /// Keeps what a processor did, for the evidence.
     fn trace(&self, trace: Trace);
 
+    /// Keeps the reason for which a processor has blocked. It may quote a user's text.
+    fn note_block(&self, _reason: &str) {}
+
     /// Returns a keyed hash of `value` that stays the same for this agent.
     fn pseudonym(&self, value: &str) -> Hash;
 

@@ -84,28 +84,37 @@ impl Queries<'_> {
     }
 
     /// Starts an export of the caller's workspace, up to the checkpoint that [`Self::checkpoint`]
-    /// gives for `least`.
+    /// gives for `least`. With `after`, it leaves out the events up to that one.
     pub async fn export(
         self,
         caller: &Caller,
         payloads: bool,
         least: Option<u64>,
+        after: Option<u64>,
     ) -> Result<Export> {
         self.gate
             .read(caller, Permission::Audit, move |view, _| {
                 let (size, checkpoint) = Cosigned::covering(view, least.unwrap_or(view.size()))?;
+                let skipped = after.unwrap_or_default();
+                if skipped > size {
+                    return Err(GateError::Conflict(format!(
+                        "the ledger has only {size} events, so it is another workspace's, or has lost some; see \"After a \
+                         rollback\" in docs/recovery.md"
+                    )));
+                }
                 let keys = view.signing_key().succession();
                 let public_key = keys.last().to_pem();
                 let succession = keys.handovers().to_vec();
                 let header = Header {
                     wardkey_export: export::FORMAT,
+                    after,
                     checkpoint,
                     public_key,
                     succession,
                 };
                 Ok(Export {
                     header: Some(header.to_line()?),
-                    remaining: 1..size + 1,
+                    remaining: skipped + 1..size + 1,
                     payloads,
                 })
             })

@@ -4,16 +4,18 @@ use std::sync::Arc;
 
 use wardkey_evidence::Hash;
 use wardkey_gate::stored::{
-    ACTION_KEY_PREFIX, ActionRecord, Detail, action_keys, is_awaited, waiting_key,
+    ACTION_KEY_PREFIX, ActionRecord, Detail, Obstacle, action_keys, is_awaited, obstacles, step_at,
+    waiting_key,
 };
 use wardkey_gate::{ActionId, ActivePolicy, Caller, Filter, GateError, Summary};
 use wardkey_ledger::{View, Wanted};
 use wardkey_policy::action::State;
 use wardkey_policy::provenance::Origin;
-use wardkey_policy::record::{Consent, Remember};
+use wardkey_policy::record::{Consent, Remark, Remember, Step};
 use wardkey_policy::{Permission, Policy};
 
-use crate::{Queries, Result, index};
+use crate::index::lists::{Scan, Shelf, Trait};
+use crate::{Queries, Result, Search, index};
 
 const PAGE: usize = 20;
 /// The held actions are counted up to this many.
@@ -29,6 +31,12 @@ pub struct Case {
     pub traced: Vec<Traced>,
     /// The run that the action is listed in.
     pub run: Hash,
+    /// The end user that the call names, or else its session's.
+    pub end_user: Option<String>,
+    /// What would now stop the action at its claim.
+    pub obstacles: Vec<Obstacle>,
+    /// If the action is cancelled: who did that, and why unless that is erased.
+    pub cancelled: Option<(String, Option<String>)>,
 }
 
 /// A target or a link in a call's arguments, with where it came from.
@@ -42,10 +50,10 @@ pub struct Traced {
     pub is_vouched: bool,
 }
 
-/// The actions that wait for a review.
+/// The actions that wait for a person.
 #[derive(Debug)]
 pub struct Inbox {
-    /// One page of the held actions, the newest first.
+    /// One page of them, the newest first.
     pub cases: Vec<Case>,
     /// The `before` that gives the next page, if there is one.
     pub next: Option<ActionId>,
@@ -56,6 +64,8 @@ pub struct Inbox {
 pub struct InboxCounts {
     /// How many actions wait for a review, up to 100.
     pub held: usize,
+    /// How many wait to be reconciled, up to 100, as far as the index has got.
+    pub unsettled: usize,
     /// The counted actions that a client is waiting for.
     pub awaited: Vec<ActionId>,
     /// How many events the workspace's chain has.
@@ -108,8 +118,15 @@ impl Case {
                 },
             ));
         }
-        let run = index::run_of(view, &record, call.as_ref())?;
+        let run = index::runs::run_of(view, &record, call.as_ref())?;
+        let end_user = match call.map(|call| call.end_user) {
+            Some(None) => index::sessions::end_user(view, &record.action().subject().session)?,
+            named => named.flatten(),
+        };
         Ok(Self {
+            end_user,
+            obstacles: obstacles(view, &record)?,
+            cancelled: cancellation(view, &record)?,
             summary: Summary::new(view, record, Detail::Call)?,
             traced,
             run,
@@ -149,6 +166,25 @@ impl Queries<'_> {
             .await
     }
 
+    /// One page of the actions that may have taken effect, and wait for somebody to find out.
+    pub async fn unsettled(self, caller: &Caller, before: Option<ActionId>) -> Result<Inbox> {
+        let search = Search {
+            is_unsettled: true,
+            before,
+            limit: Some(PAGE),
+            ..Search::default()
+        };
+        let found = self.search(caller, search).await?;
+        let mut cases = Vec::new();
+        for row in found.rows {
+            cases.push(self.case(caller, row.summary.id).await?);
+        }
+        Ok(Inbox {
+            cases,
+            next: found.next,
+        })
+    }
+
     /// The [`Case`] of one action, in any state.
     pub async fn case(self, caller: &Caller, id: ActionId) -> Result<Case> {
         let policies = self.gate.policies.clone();
@@ -165,8 +201,19 @@ impl Queries<'_> {
 
     /// Counts the held actions and the events, so that a page can tell that the inbox has changed.
     pub async fn inbox_counts(self, caller: &Caller) -> Result<InboxCounts> {
+        let tagger = self.gate.tagger(caller);
         self.gate
-            .read(caller, Permission::ReadAll, |view, _| {
+            .read(caller, Permission::ReadAll, move |view, _| {
+                let mut scan = Scan::new(
+                    Shelf::Actions,
+                    &tagger,
+                    [Trait::Unsettled],
+                    1..view.size() + 1,
+                );
+                let mut unsettled = 0;
+                while unsettled < MAX_COUNTED && !scan.remaining.is_empty() {
+                    unsettled += scan.next(view)?.len();
+                }
                 let keys = action_keys(view, &pending(), MAX_COUNTED)?;
                 let ids = Vec::from_iter(
                     keys.iter()
@@ -182,12 +229,30 @@ impl Queries<'_> {
                 }
                 Ok(InboxCounts {
                     held: keys.len(),
+                    unsettled: unsettled.min(MAX_COUNTED),
                     awaited,
                     events: view.size(),
                 })
             })
             .await
     }
+}
+
+/// Who cancelled an action and why, if it is cancelled.
+fn cancellation(
+    view: &View<'_>,
+    record: &ActionRecord,
+) -> Result<Option<(String, Option<String>)>> {
+    if record.action().state() != State::Cancelled {
+        return Ok(None);
+    }
+    for seq in record.events().all.iter().rev() {
+        if let (Step::ActionCancelled {}, actor) = step_at(view, *seq)? {
+            let reason = view.private::<Remark>(*seq)?.map(|remark| remark.reason);
+            return Ok(Some((actor.id, reason.filter(|reason| !reason.is_empty()))));
+        }
+    }
+    Ok(None)
 }
 
 fn pending() -> Filter {

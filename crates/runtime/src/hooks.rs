@@ -121,15 +121,23 @@ impl Runtime {
             RequestContext::new(Arc::clone(self), setup, caller, admission, &question.model);
 
         let priced = (half == HookStage::Reply).then(|| price(&context, &conversation, &question));
+        let is_counted = question
+            .usage
+            .as_ref()
+            .is_some_and(|counts| counts.input_tokens.and(counts.output_tokens).is_some());
+        let known_cost = priced.and_then(|(_, cost)| cost.known().filter(|_| is_counted));
         let outcome = match priced {
             None => request(&context, &mut conversation, &typed).await,
             Some((_, cost)) => reply(&context, &mut conversation, question, cost, &typed).await,
         };
         context
-            .record_run(priced.map(|(spend, _)| Charge {
-                spend,
-                ..Charge::default()
-            }))?
+            .record_run(
+                priced.map(|(spend, _)| Charge {
+                    spend,
+                    ..Charge::default()
+                }),
+                known_cost,
+            )?
             .committed()
             .await?;
         let answer = match outcome {

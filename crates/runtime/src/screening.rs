@@ -71,7 +71,7 @@ impl Runtime {
             context.runner(0).run(Phase::Input, &mut conversation),
         )
         .await;
-        context.record_run(None)?.committed().await?;
+        context.record_run(None, None)?.committed().await?;
         let text = |id| {
             conversation
                 .message(id)
@@ -142,7 +142,7 @@ impl Runtime {
             context.runner(0).run(Phase::ToolResult, &mut conversation),
         )
         .await;
-        context.record_run(None)?;
+        context.record_run(None, None)?;
         outcome?;
         let text = |id| {
             conversation

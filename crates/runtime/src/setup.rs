@@ -98,6 +98,8 @@ impl Default for Options {
 /// A config that is ready to serve.
 #[derive(Default)]
 pub struct Setup {
+    /// The version under which the ledger records this config. Absent until it does.
+    pub version: Option<u32>,
     /// The section `gateway`.
     pub options: Options,
     pub(crate) pipelines: Pipelines,
@@ -219,6 +221,7 @@ impl Setup {
             .collect();
         match compiled {
             Some(pipelines) if errors.is_empty() => Ok(Self {
+                version: None,
                 options,
                 pipelines,
                 prices,

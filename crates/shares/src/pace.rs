@@ -14,7 +14,6 @@ const BYTES_PER_SECOND: f64 = 10e6;
 const BURST: Duration = Duration::from_secs(1);
 /// For how long after its request another key counts as being at work.
 const ACTIVE: Duration = Duration::from_secs(1);
-const MAX_WAIT: Duration = Duration::from_secs(10);
 
 /// The pace of each key's large bodies.
 #[derive(Default)]
@@ -31,6 +30,9 @@ struct State {
 }
 
 impl Pace {
+    /// The longest wait.
+    pub const MAX_WAIT: Duration = Duration::from_secs(10);
+
     /// Notes a request with a body of `bytes` to store, and gives how long it must wait. `None` if
     /// that would be too long.
     pub fn wait(&self, holder: &Holder, bytes: usize, now: Instant) -> Option<Duration> {
@@ -47,7 +49,7 @@ impl Pace {
         state.paid_at.retain(|_, at| now < *at);
         let paid_at = state.paid_at.entry(holder.clone()).or_insert(now);
         let wait = paid_at.duration_since(now).saturating_sub(BURST);
-        if wait > MAX_WAIT {
+        if wait > Self::MAX_WAIT {
             return None;
         }
         *paid_at += Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND);

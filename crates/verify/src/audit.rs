@@ -60,6 +60,12 @@ fn run(
         )
         .into());
     }
+    if let Some(after @ 1..) = header.after {
+        let cause = format_args!(
+            "this export begins after event {after}, and an audit needs the whole ledger; run `wardkey export`"
+        );
+        return Ok(Report::unreadable(cause));
+    }
     let keys = Succession::new(header.succession, PublicKey::from_pem(&header.public_key)?)?;
     if let Some(pinned) = key.filter(|pinned| keys.keys().all(|known| known != *pinned)) {
         return Err(format!(

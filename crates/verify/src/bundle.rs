@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Read, Seek};
 
-use wardkey_evidence::bundle::{Archive, Bundle, BundleError, VerifiedBundle};
+use wardkey_evidence::bundle::{Archive, Bundle, BundleError};
+use wardkey_evidence::checkpoint::Checkpoint;
 use wardkey_evidence::event::{ActorKind, VerifiedEvent, Voucher};
 use wardkey_evidence::{Hash, PublicKey};
 use wardkey_policy::action::{Action, EvidenceKind, Violation};
@@ -35,13 +36,15 @@ pub fn check_zip(zip: impl Read + Seek, key: &PublicKey, pins: Option<&Pins>) ->
 pub fn check_bundle(bundle: &Bundle, key: &PublicKey, pins: Option<&Pins>) -> Report {
     let report = match bundle.verify(key) {
         Ok(verified) => {
-            let checker = BundleChecker {
-                reviewers: Reviewers::new(pins),
-                ..BundleChecker::default()
+            let evidence = ActionEvidence {
+                checkpoint: &verified.checkpoint,
+                events: verified.events.iter().collect(),
+                related: verified.related.iter().collect(),
             };
-            checker
-                .judge(&verified, key)
-                .unwrap_or_else(Report::invalid)
+            match evidence.judge(key, pins, &mut Policies::default()) {
+                Ok((report, _)) => report,
+                Err(failure) => Report::invalid(failure),
+            }
         }
         Err(error) => Report::invalid(error),
     };
@@ -53,11 +56,39 @@ pub fn check_bundle(bundle: &Bundle, key: &PublicKey, pins: Option<&Pins>) -> Re
     }
 }
 
+/// One action's events, whose signatures and inclusion are checked.
+pub(crate) struct ActionEvidence<'a> {
+    pub(crate) checkpoint: &'a Checkpoint,
+    pub(crate) events: Vec<&'a VerifiedEvent>,
+    pub(crate) related: Vec<&'a VerifiedEvent>,
+}
+
+impl ActionEvidence<'_> {
+    /// Gives the action's report and where it stands, or why its evidence is invalid. `policies`
+    /// may have those of other actions in the same log, so that none is compiled twice.
+    pub(crate) fn judge(
+        &self,
+        key: &PublicKey,
+        pins: Option<&Pins>,
+        policies: &mut Policies,
+    ) -> Result<(Report, Action), String> {
+        let checker = BundleChecker {
+            reviewers: Reviewers::new(pins),
+            policies,
+            reused: BTreeSet::new(),
+            approvals: BTreeMap::new(),
+            replayed: None,
+            story: BTreeMap::new(),
+            asserted: Vec::new(),
+        };
+        checker.judge(self, key)
+    }
+}
+
 /// What has been learned from a bundle so far.
-#[derive(Default)]
 struct BundleChecker<'a> {
     reviewers: Reviewers<'a>,
-    policies: Policies,
+    policies: &'a mut Policies,
     /// The `seq` of each approval that the action says it reuses.
     reused: BTreeSet<u64>,
     /// Other actions' approvals, by `seq`.
@@ -70,17 +101,21 @@ struct BundleChecker<'a> {
 }
 
 impl BundleChecker<'_> {
-    fn judge(mut self, bundle: &VerifiedBundle, key: &PublicKey) -> Result<Report, String> {
+    fn judge(
+        mut self,
+        bundle: &ActionEvidence<'_>,
+        key: &PublicKey,
+    ) -> Result<(Report, Action), String> {
         let session = match bundle.events.first().map(|first| Record::of(first.body())) {
             Some(Ok(Record::Step(_, Step::DecisionCreated(subject)))) => Some(subject.session),
             _ => None,
         };
-        let reused = |event: &VerifiedEvent| match Record::of(event.body()) {
+        let reused = |event: &&VerifiedEvent| match Record::of(event.body()) {
             Ok(Record::Step(_, Step::ApprovalReused(reuse))) => Some(reuse.seq),
             _ => None,
         };
         self.reused = bundle.events.iter().filter_map(reused).collect();
-        let mut related = Vec::from_iter(&bundle.related);
+        let mut related = bundle.related.clone();
         related.sort_by_key(|event| event.seq());
         for event in related {
             self.apply_related_event(event, session)
@@ -92,7 +127,7 @@ impl BundleChecker<'_> {
         }
         let action = self.replayed.as_ref().and_then(ActionReplay::action);
         let action = action.ok_or("an event was left out: the action has no verdict")?;
-        Ok(Report {
+        let report = Report {
             valid: true,
             state: Some(action.state()),
             replayed: self.is_replayed(),
@@ -105,7 +140,8 @@ impl BundleChecker<'_> {
                 .chain(self.reviewers.asserted())
                 .collect(),
             ..Report::default()
-        })
+        };
+        Ok((report, action.clone()))
     }
 
     fn apply_related_event(
@@ -150,7 +186,7 @@ impl BundleChecker<'_> {
         }
         match &mut self.replayed {
             Some(replayed) => {
-                replayed.follow(event, *link, step, &self.policies)?;
+                replayed.follow(event, *link, step, self.policies)?;
             }
             None => self.replayed = Some(ActionReplay::start(event, *link, step)?),
         }
@@ -201,7 +237,7 @@ impl BundleChecker<'_> {
             .is_some_and(|replayed| replayed.unreplayed == 0)
     }
 
-    fn proved(&self, bundle: &VerifiedBundle, action: &Action, key: &PublicKey) -> Vec<String> {
+    fn proved(&self, bundle: &ActionEvidence<'_>, action: &Action, key: &PublicKey) -> Vec<String> {
         let mut proved = vec![
             format!(
                 "Every file and event is unchanged and signed by the key {}.",

@@ -6,17 +6,17 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use wardkey_evidence::PublicKey;
-use wardkey_evidence::bundle::{Archive, Bundle, BundleError, DecisionBundle};
+use wardkey_evidence::bundle::{Archive, Bundle, BundleError, DecisionBundle, QuestionBundle};
 use wardkey_evidence::checkpoint::{MAX_NOTE_BYTES, NoteKey};
 
 use crate::loopgrid::check_timestamp;
-use crate::{Pins, Quorum, Report, check_bundle, check_decision, signers};
+use crate::{Pins, Quorum, Report, check_answer, check_bundle, check_decision, signers};
 
 /// The most that is read of a file of reviewers or witnesses: enough for as many keys as a
 /// workspace can have.
 const MAX_PINS_BYTES: u64 = 4 << 20;
 
-/// Check the evidence of an action or a LoopGrid decision offline. Exits 0 if it is valid, and 2 if not
+/// Check the evidence of an action, a question or a LoopGrid decision offline. Exits 0 if it is valid, and 2 if not
 #[derive(Debug, clap::Args)]
 #[command(version)]
 pub struct Verify {
@@ -117,7 +117,9 @@ impl Verify {
         }
         let key = keys.last();
         let desktop_files = archive.desktop_files().to_vec();
-        let mut report = if archive.is_of_action() {
+        let mut report = if archive.is_of_question() {
+            check_answer(&QuestionBundle::from_archive(archive, key)?, key, pins)
+        } else if archive.is_of_action() {
             check_bundle(&Bundle::from_archive(archive, key)?, key, pins)
         } else {
             let bundle = DecisionBundle::from_archive(archive, key)?;

@@ -1,6 +1,6 @@
 //! Renders a report as the HTML page inside a bundle.
 
-use maud::{DOCTYPE, PreEscaped, html};
+use maud::{DOCTYPE, Markup, PreEscaped, html};
 use wardkey_evidence::visible;
 
 use crate::Report;
@@ -25,12 +25,21 @@ pub fn report_page(report: &Report) -> String {
                     code { "wardkey verify BUNDLE.zip --key KEY.pem" }
                     " with a key that you got earlier, not the one in the bundle."
                 }
-                @for (title, lines) in report.sections() {
-                    h2 { (title) }
-                    ul { @for line in lines { li { (visible(line)) } } }
+                @for (title, lines) in report.sections() { h2 { (title) } (list(lines)) }
+                @for action in &report.actions {
+                    h2 { "Action " (visible(action.action.as_deref().unwrap_or_default())) }
+                    (list(&action.story))
+                    details {
+                        summary { "What its evidence shows" }
+                        @for (title, lines) in action.sections().skip(1) { h3 { (title) } (list(lines)) }
+                    }
                 }
             }
         }
     };
     page.into_string()
+}
+
+fn list(lines: &[String]) -> Markup {
+    html! { ul { @for line in lines { li { (visible(line)) } } } }
 }

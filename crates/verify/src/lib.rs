@@ -4,9 +4,10 @@
 //! A signature shows only what the server said. So the checks use the gate's own state machine and
 //! policy engine, and evidence that is validly signed can still be invalid.
 //!
-//! There are three checks, and each gives a [`Report`]:
+//! There are four checks, and each gives a [`Report`]:
 //!
 //! - `bundle` judges one action's bundle, and `story` tells its events in plain words.
+//! - `answer` judges the bundle that answers a `question`, and says whether it is complete.
 //! - `loopgrid` judges a LoopGrid decision's bundle, by the rules in [`loopgrid_rules`].
 //! - `audit` judges a whole ledger. `export` reads its events, `workspace` and `sessions` rebuild
 //!   the state that spans actions, and `table` moves that state out of memory as it grows.
@@ -19,6 +20,7 @@ pub mod cli;
 mod loopgrid;
 
 mod action_replay;
+mod answer;
 mod audit;
 mod bundle;
 mod export;
@@ -26,6 +28,7 @@ mod fault;
 mod html;
 pub mod loopgrid_rules;
 mod policies;
+mod question;
 mod report;
 mod reviewers;
 mod sessions;
@@ -36,10 +39,12 @@ mod workspace;
 
 use signers::Quorum;
 
+pub use answer::check_answer;
 pub use audit::Audit;
 pub use bundle::{check_bundle, check_zip};
 pub use html::report_page;
 pub use loopgrid::check_decision;
-pub use report::Report;
+pub use question::Question;
+pub use report::{Completeness, Report};
 pub use reviewers::Pins;
 pub use table::SpillStore;

@@ -28,6 +28,13 @@ pub(crate) enum Replay {
 
 impl Policies {
     pub(crate) fn add(&mut self, id: PolicyId, event: &VerifiedEvent) -> Result<(), Fault> {
+        if self
+            .0
+            .get(&id.version)
+            .is_some_and(|known| known.seq == event.seq())
+        {
+            return Ok(());
+        }
         let document = event
             .payload()
             .map(|payload| payload.content::<Json>())

@@ -21,6 +21,15 @@ pub struct Report {
     pub action: Option<String>,
     /// The action's state when the bundle was made.
     pub state: Option<State>,
+    /// The question that a bundle answers, in words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub question: Option<String>,
+    /// What shows that the answer leaves out no action.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub completeness: Option<Completeness>,
+    /// The report of each action in that answer.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub actions: Vec<Report>,
     /// The LoopGrid decision that a bundle is about.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub decision: Option<String>,
@@ -49,6 +58,16 @@ pub struct Report {
     /// false.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub unreadable: bool,
+}
+
+/// What shows that an answer leaves out no action.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Completeness {
+    /// The bundle has every event of that time, and no other action could match.
+    Proved,
+    /// Only the server's word.
+    Asserted,
 }
 
 impl Report {
@@ -111,10 +130,24 @@ impl Report {
             .map(State::as_str)
             .or(self.stage.map(Stage::as_str));
         let state = state.map(|state| format!(", in the state {state}"));
-        [Some(verdict.to_owned()), subject, state]
-            .into_iter()
-            .flatten()
-            .collect()
+        let question = self
+            .question
+            .as_ref()
+            .map(|question| format!(": {question}"));
+        let completeness = self.completeness.map(|completeness| match completeness {
+            Completeness::Proved => ". It is proved that no action is left out".to_owned(),
+            Completeness::Asserted => ". The server asserts that no action is left out".to_owned(),
+        });
+        [
+            Some(verdict.to_owned()),
+            subject,
+            state,
+            question,
+            completeness,
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
     }
 
     /// The lists that are not empty, under their titles.

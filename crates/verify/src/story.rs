@@ -196,7 +196,9 @@ pub(crate) fn asker(asked_by: Asker) -> &'static str {
     }
 }
 
-fn disclosed_payload<T: DeserializeOwned>(event: &VerifiedEvent) -> Result<Option<T>, Fault> {
+pub(crate) fn disclosed_payload<T: DeserializeOwned>(
+    event: &VerifiedEvent,
+) -> Result<Option<T>, Fault> {
     Ok(event
         .payload()
         .map(|payload| payload.content())

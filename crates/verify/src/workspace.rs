@@ -163,6 +163,8 @@ impl<'a> Workspace<'a> {
             Notice::LabelsCleared { of } => self.sessions.clear(&of)?,
             Notice::RollbackDetected { .. } => self.counts.rollbacks += 1,
             Notice::WorkspaceCreated { .. }
+            | Notice::ConfigApplied { .. }
+            | Notice::SessionErased { .. }
             | Notice::KeyRotated { .. }
             | Notice::ModelCompleted(_)
             | Notice::PipelineRan(_)

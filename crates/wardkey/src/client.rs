@@ -1,5 +1,6 @@
 //! The HTTP client by which commands call a running server.
 
+use std::fmt;
 use std::io::Read;
 use std::net::IpAddr;
 use std::time::Duration;
@@ -8,7 +9,7 @@ use anyhow::Context;
 use anyhow::{anyhow, bail, ensure};
 use reqwest::blocking::{RequestBuilder, Response};
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
-use reqwest::{Method, Url};
+use reqwest::{Method, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -17,6 +18,18 @@ use crate::api::problem::Problem;
 /// How long to wait for an answer's head, and then for each read of its body.
 const TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_ANSWER_BYTES: u64 = 64 << 20;
+
+/// A failure that may pass: the server is down, busy or out of reach.
+#[derive(Debug)]
+pub(crate) struct Unanswered(pub(crate) String);
+
+impl fmt::Display for Unanswered {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Unanswered {}
 
 /// A blocking client for one server, with one key.
 #[derive(Clone)]
@@ -154,21 +167,25 @@ impl Client {
         let origin = self.base.origin().ascii_serialization();
         let response = request.send().map_err(|error| {
             let cause = anyhow::Error::from(error.without_url());
-            anyhow!(
+            Unanswered(format!(
                 "no answer from {origin} ({}); start `wardkey serve`, or set WARDKEY_URL",
                 cause.root_cause()
-            )
+            ))
         })?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);
         }
-        match parse::<Problem>(response) {
-            Ok(problem) => bail!("{} [{}]", problem.detail, problem.code),
+        let message = match parse::<Problem>(response) {
+            Ok(problem) => format!("{} [{}]", problem.detail, problem.code),
             Err(_) => {
-                bail!("{origin} answered {status}, and not as Wardkey does; check WARDKEY_URL")
+                format!("{origin} answered {status}, and not as Wardkey does; check WARDKEY_URL")
             }
+        };
+        if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
+            bail!(Unanswered(message));
         }
+        bail!(message)
     }
 }
 

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use wardkey_evidence::Json;
 use wardkey_gate::{Gate, GateError};
 use wardkey_http::rate::RateLimiter;
-use wardkey_ledger::Ledger;
+use wardkey_ledger::{Ledger, Workspace};
 use wardkey_mcp::Site;
 
 use crate::config::Sections;
+use crate::config::recorded::without_secrets;
 
 /// The ledger, the gate, and the components through which requests reach them.
 #[derive(Clone)]
@@ -54,19 +56,23 @@ impl Doors {
         }
     }
 
-    /// Applies a config file. A new tool is served only under the policy that was written for it,
+    /// Applies a config file, once it is on record. A new tool is served only under the policy that was written for it,
     /// so only once `activation` has succeeded.
     pub(crate) async fn configure(
         &self,
         Sections {
-            models,
+            mut models,
             tools,
             loopgrid,
             log,
             rates,
+            written,
         }: Sections,
         activation: impl Future<Output = Result<(), GateError>>,
     ) -> Result<(), GateError> {
+        let recorded = without_secrets(written, &self.ledger.tagger(&Workspace::default()));
+        let recorded = Json::encode(&recorded)?.into_object()?;
+        models.version = self.gate.for_server().record_config(recorded).await?;
         self.runtime.reconfigure(models);
         self.log.configure(log);
         self.rates.configure(rates);

@@ -1,5 +1,7 @@
 //! One action: its call, its timeline and proof, and what a person can still do about it.
 
+use std::time::Duration;
+
 use axum::Json;
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
@@ -12,12 +14,14 @@ use wardkey_policy::action::{Action, Effect, State};
 use wardkey_query::Case;
 use wardkey_query::GateQueries;
 
+use super::inbox::case_card;
 use crate::fault::{Fault, Result};
 use crate::layout::{Page, Section};
 use crate::parts::case::{self, Placement};
 use crate::parts::evidence::{Disclosure, attachment, proof, timeline};
+use crate::parts::reconciliation::reconciliation;
 use crate::parts::value::{members, value};
-use crate::parts::{alert, link, prose, text};
+use crate::parts::{alert, call_in_words, link, prose, text};
 use crate::person::Person;
 
 pub(super) async fn show(person: Person, Path(id): Path<String>) -> Page {
@@ -33,15 +37,19 @@ pub(super) async fn show(person: Person, Path(id): Path<String>) -> Page {
         .plan_undo(caller, id.clone(), false)
         .await?
         .pop();
+    let undo = match &case.summary.undo {
+        Some((undo, _)) => Some(gate.action(caller, undo, Duration::ZERO).await?),
+        None => None,
+    };
     let Summary { action, output, .. } = &case.summary;
     person.page(Section::Actions, "Action", html! {
         header.top { p.crumb { a href="/actions" { "Actions" } " / " code { (id) } } h1.unseen { "Action" } }
         div.columns {
             div.stack {
                 (case::card(&person, &case, Placement::Alone)?)
-                @if action.is_unsettled() { section.card.padded { h2 { "Did it take effect?" } (reconciliation(&person, &case.summary)) } }
+                @if action.is_unsettled() { section.card.padded { h2 { "Did it take effect?" } (reconciliation(&person, &case.summary, Placement::Alone)) } }
                 @else if action.state() == State::Reconciled && action.effect() == Some(Effect::None) {
-                    section.card.padded { h2 { "Did it take effect after all?" } (reconciliation(&person, &case.summary)) }
+                    section.card.padded { h2 { "Did it take effect after all?" } (reconciliation(&person, &case.summary, Placement::Alone)) }
                 }
                 (timeline(&report))
                 @if let Some(result) = output.as_ref().and_then(|output| output.result.as_ref()) {
@@ -50,7 +58,7 @@ pub(super) async fn show(person: Person, Path(id): Path<String>) -> Page {
             }
             div.stack {
                 (proof(&format!("/actions/{id}"), &report, evidence_checklist(action)))
-                @if let Some(reversal) = reversal { (undo_card(&person, &case.summary, &reversal)) }
+                @if let Some(reversal) = reversal { (undo_card(&person, &case.summary, &reversal, undo.as_ref())) }
                 (details(&case))
             }
         }
@@ -70,36 +78,83 @@ fn evidence_checklist(action: &Action) -> Markup {
 
 fn undo_card(
     person: &Person,
-    Summary {
-        id, action, undo, ..
-    }: &Summary,
+    original: &Summary,
     reversal: &Reversal,
+    undo: Option<&Summary>,
 ) -> Markup {
-    let is_open = undo.as_ref().is_none_or(|(_, state)| {
-        !matches!(state, State::Pending | State::Claimed | State::Returned)
-    });
+    let Summary {
+        id, action, call, ..
+    } = original;
+    let (status, button) = match undo {
+        Some(undo) => undo_status(person, undo),
+        None => (html! {}, Some("Undo it")),
+    };
     html! {
         @if action.took_effect() && (action.judgement().verdict.terms.undoable || reversal.call.is_ok()) {
             section.card.padded {
                 h2 { "Undo" }
-                @if let Some((undo, state)) = undo { p { a href={ "/actions/" (undo) } { "Its undo" } ": " (state) } }
-                @match &reversal.call {
-                    Ok(call) if is_open => {
-                        p { "This would call " code { (text(&call.tool)) } ", if the policy allows it:" }
-                        (members(&call.arguments, &[]))
+                @if let Some(undo) = undo { p { a href={ "/actions/" (undo.id) } { "Its undo" } " " (status) } }
+                @match (&reversal.call, button) {
+                    (_, None) => {}
+                    (Ok(undoing), Some(button)) => {
+                        p { "This would call " code { (text(&undoing.tool)) } ", if the policy allows it:" }
+                        (members(&undoing.arguments, &[]))
                         @if person.may(Permission::Undo) {
-                            form data-post={ "/actions/" (id) "/undo" } data-confirm="Undo this action?" { button.danger { "Undo it" } (alert()) }
+                            form data-post={ "/actions/" (id) "/undo" } data-confirm={ "Undo this action?\n\n" (call_in_words(action, call.as_ref())) } {
+                                button.danger { (button) } (alert())
+                            }
                         }
                     }
-                    Ok(_) => {}
-                    Err(why) => p.faint { (prose(&format!("it cannot be undone: {why}"))) },
+                    (Err(why), _) => p.faint { (prose(&format!("it cannot be undone: {why}"))) },
                 }
             }
         }
     }
 }
 
-fn details(Case { summary, run, .. }: &Case) -> Markup {
+/// Where an undo stands, in words that follow "Its undo", and the button that would take it further.
+fn undo_status(person: &Person, undo: &Summary) -> (Markup, Option<&'static str>) {
+    let action = &undo.action;
+    let proposer = text(action.agent());
+    match action.state() {
+        State::Pending => (
+            html! { "waits for a reviewer. Once it is approved, " (proposer) " must come back here to run it." },
+            None,
+        ),
+        State::Allowed if action.agent() == person.name() => (
+            html! { "is approved, and has not run yet." },
+            Some("Run the approved undo"),
+        ),
+        State::Allowed => (
+            html! { "is approved, and has not run yet. Only " (proposer) ", who proposed it, can run it." },
+            None,
+        ),
+        State::Claimed => (html! { "is running." }, None),
+        _ if action.took_effect() => (html! { "has run." }, None),
+        _ if action.is_unsettled() => (
+            html! { "failed, and may still have taken effect. Open it and say whether it did. Only then can it be tried again." },
+            None,
+        ),
+        State::Denied => (
+            html! { "was denied. " (prose(&undo.reason)) },
+            Some("Undo it"),
+        ),
+        State::Failed | State::Unknown | State::Reconciled => (
+            html! { "failed, and had no effect. Open it to see what its tool said." },
+            Some("Undo it"),
+        ),
+        state => (html! { "is " (state) "." }, Some("Undo it")),
+    }
+}
+
+fn details(
+    Case {
+        summary,
+        run,
+        end_user,
+        ..
+    }: &Case,
+) -> Markup {
     let action = &summary.action;
     let call = summary.call.as_ref();
     let judgement = action.judgement();
@@ -108,7 +163,8 @@ fn details(Case { summary, run, .. }: &Case) -> Markup {
             h2 { "Details" }
             dl.facts {
                 @if let Some(original) = &action.subject().undoes { dt { "Undoes" } dd { a href={ "/actions/" (original) } { (original) } } }
-                @if let Some(call) = call { dt { "Session" } dd { a href=(link("/actions", [("q", Some(call.session.clone()))])) { (text(&call.session)) } } }
+                @if let Some(call) = call { dt { "Session" } dd { a href=(link("/actions", [("agent", Some(action.agent().to_owned())), ("session", Some(call.session.clone()))])) { (text(&call.session)) } } }
+                @if let Some(user) = end_user { dt { "End user" } dd { a href=(link("/actions", [("end_user", Some(user.clone()))])) { (text(user)) } } }
                 dt { "Run" } dd { a href={ "/runs/" (run) } { @match call.and_then(|call| call.run.as_ref()) { Some(name) => (text(name)), None => "Its steps" } } }
                 dt { "Policy" } dd { a href={ "/policy?version=" (judgement.policy.version) } { "Version " (judgement.policy.version) } }
                 @if !judgement.facts.labels.is_empty() { dt { "Labels" } dd { @for label in judgement.facts.labels.keys() { span.badge.wait { (label) } " " } } }
@@ -119,21 +175,6 @@ fn details(Case { summary, run, .. }: &Case) -> Markup {
                 details { summary { "Authority, as the host states it" } (members(&call.authority, &[])) }
             }
         }
-    }
-}
-
-/// The form by which a person says whether an action took effect.
-pub(super) fn reconciliation(person: &Person, Summary { id, action, .. }: &Summary) -> Markup {
-    html! {
-        @if person.may(Permission::Reconcile) {
-            form.answer data-post={ "/actions/" (id) "/reconcile" } {
-                button type="submit" disabled hidden {}
-                input name="reason" required maxlength="1000" autocomplete="off" aria-label="How you know" placeholder="How you know, such as the provider's log";
-                @if action.is_unsettled() { button name="effect" value="none" data-confirm="The same call may then run again. Go on?" { "It had no effect" } }
-                button name="effect" value="happened" { "It took effect" }
-                (alert())
-            }
-        } @else { p.faint { "Your role can read this, but not reconcile it." } }
     }
 }
 
@@ -148,7 +189,7 @@ pub(super) async fn reconcile(
     person: Person,
     Path(id): Path<String>,
     Json(Finding { effect, reason }): Json<Finding>,
-) -> Result<StatusCode> {
+) -> Page {
     let happened = match effect.as_str() {
         "happened" => true,
         "none" => false,
@@ -159,7 +200,7 @@ pub(super) async fn reconcile(
         .for_people()
         .reconcile(&person.caller, id.parse()?, happened, reason)
         .await?;
-    Ok(StatusCode::NO_CONTENT)
+    case_card(&person, &id, Placement::Unsettled).await
 }
 
 pub(super) async fn undo(person: Person, Path(id): Path<String>) -> Result<StatusCode> {

@@ -1,108 +1,178 @@
-//! The list of actions, with its search.
+//! The list of actions, with its search, its exports, and the erasure of an end user or a session.
 
+use std::sync::Arc;
+
+use axum::Json;
+use axum::body::Body;
 use axum::extract::Query;
-use maud::html;
+use axum::response::Response;
+use maud::{Markup, html};
 use serde::Deserialize;
-use wardkey_policy::MEMORY_TOOL;
+use wardkey_evidence::visible;
+use wardkey_policy::Permission;
 use wardkey_policy::action::State;
-use wardkey_query::GateQueries;
-use wardkey_query::Search;
+use wardkey_query::{
+    AnswerOptions, Erasable, GateQueries, MAX_INDEXED_VALUES, Question, Row, Search,
+};
 
-use crate::fault::Fault;
-use crate::layout::{Page, Section};
-use crate::parts::{self, empty, heading, link, more, number, text, time};
+use crate::fault::{Fault, Result};
+use crate::layout::{Page, Section, fragment};
+use crate::parts::evidence::{attachment, download};
+use crate::parts::filters::Filters;
+use crate::parts::{self, alert, empty, heading, lag, more, reviewers, text, time};
 use crate::person::Person;
 
-/// The search form. It sends its empty fields too, so an empty text means no filter.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Filters {
-    q: String,
-    tool: String,
-    agent: String,
-    state: String,
-    before: String,
+fn question(filters: &Filters) -> Result<Question> {
+    let state = Some(&filters.state)
+        .filter(|state| !state.is_empty())
+        .map(|state| state.parse());
+    Ok(Question {
+        state: state.transpose().map_err(Fault::invalid)?,
+        ..filters.question()?
+    })
 }
 
 pub(super) async fn list(person: Person, Query(filters): Query<Filters>) -> Page {
-    let given = |text: &String| Some(text.trim().to_owned()).filter(|text| !text.is_empty());
-    let Filters {
-        q,
-        tool,
-        agent,
-        state,
-        before,
-    } = &filters;
+    let question = question(&filters)?;
     let search = Search {
-        word: given(q),
-        tool: given(tool),
-        agent: given(agent),
-        state: given(state)
-            .map(|state| state.parse())
-            .transpose()
-            .map_err(Fault::invalid)?,
-        before: given(before).map(|id| id.parse()).transpose()?,
-        is_unsettled: false,
+        hides_memory: filters.is_empty(),
+        question: question.clone(),
+        before: filters.before()?,
+        ..Search::default()
     };
-    let behind = person
-        .gate()
-        .queries()
-        .refresh_index(&person.caller)
-        .await?;
-    let found = person
-        .gate()
-        .queries()
-        .search(&person.caller, search)
-        .await?;
+    let queries = person.gate().queries();
+    let behind = if search.needs_index() {
+        queries.refresh_index(&person.caller).await?
+    } else {
+        0
+    };
+    let found = queries.search(&person.caller, search).await?;
     let active = person.gate().policy(&person.caller).await?;
-    let next = found.next.as_ref().map(|id| {
-        link(
-            "/actions",
-            [
-                ("q", given(q)),
-                ("tool", given(tool)),
-                ("agent", given(agent)),
-                ("state", given(state)),
-                ("before", Some(id.to_string())),
-            ],
-        )
-    });
-    let document = active.policy.document();
-    let is_filtered = [q, tool, agent, state]
-        .into_iter()
-        .any(|field| given(field).is_some());
+    let next = found
+        .next
+        .map(|id| filters.link("/actions", Some(id.to_string())));
+    let states = Vec::from_iter(State::ALL.iter().map(|state| state.as_str()));
     person.page(Section::Actions, "Actions", html! {
-        (heading("Actions", "The calls that were proposed, the newest first. To see routine writes to memory, choose the tool memory:write."))
-        form.filters role="search" action="/actions" {
-            input type="search" name="q" value=(q) aria-label="Search" placeholder="An order, an address, a user, a session or an id";
-            input name="tool" value=(tool) list="tools" aria-label="Tool" placeholder="Any tool";
-            input name="agent" value=(agent) list="agents" aria-label="Agent" placeholder="Any agent";
-            select name="state" aria-label="State" {
-                option value="" { "Any state" }
-                @for choice in State::ALL { option selected[choice.as_str() == state] { (choice) } }
-            }
-            button { "Search" }
-            datalist #tools { @for name in document.tools.keys() { option value=(name) {} } option value=(MEMORY_TOOL) {} }
-            datalist #agents { @for name in document.agents.keys() { option value=(name) {} } }
+        (heading("Actions", "The calls that were proposed, the newest first. Routine writes to memory show only in a search."))
+        (filters.form("/actions", "An order, an address, a user, a session or an id", &states, active.policy.document()))
+        (lag(behind))
+        div #found data-part {
+            @if !found.rows.is_empty() { (table(&found.rows)) }
+            @else if next.is_some() { (empty("None among the latest", html! { "Older actions may match." })) }
+            @else if filters.is_empty() { (empty("No action yet", html! { "Give an agent a " a href="/keys" { "key" } ", and its calls will appear here." })) }
+            @else { (empty("No action matches", html! { "The search finds whole values, in any case: " code { "A-1042" } ", but not " code { "1042" } ". A filter must match exactly." })) }
+            (more(next, "Older ones"))
         }
-        @if behind > 0 { p.faint { "The search has yet to take in the newest " (number(behind)) " events." } }
+        @if question.word.is_some() {
+            p.note { "The search covers names, and the first " (MAX_INDEXED_VALUES) " values of up to 128 bytes in each call's arguments. It does not cover longer texts, results or what is erased." }
+        }
         @if !found.rows.is_empty() {
-            div.card { table.list {
-                thead { tr { th { "Call" } th { "Agent" } th { "Proposed" } th.wide { "Verdict" } th { "State" } } }
-                tbody { @for row in &found.rows {
-                    @let action = &row.summary.action;
-                    tr {
-                        th.call scope="row" { (parts::call(row)) }
-                        td { (text(action.agent())) }
-                        td.faint { (time(action.created_at())) }
-                        td.faint.wide { (action.judgement().verdict.decision) @if !action.judgement().verdict.enforced { ", not enforced" } }
-                        td.end { (parts::state(action)) }
-                    }
-                } }
-            } }
-        } @else if next.is_some() { (empty("None among the latest", html! { "Older actions may match." })) }
-        @else if is_filtered { (empty("No action matches", html! { "The search finds whole values, in any case: " code { "A-1042" } ", but not " code { "1042" } "." })) }
-        @else { (empty("No action yet", html! { "Give an agent a " a href="/keys" { "key" } ", and its calls will appear here." })) }
-        (more(next, "Older ones"))
+            p.buttons.more {
+                a.button href=(filters.link("/actions.zip", None)) { "Download the evidence" }
+                a.button href=(filters.link("/actions.csv", None)) { "Download as CSV" }
+                span.faint { "Each has all that match, with their arguments. Check the evidence with " code { "wardkey verify" } "." }
+            }
+        }
+        @if person.may(Permission::Administer) { (erasure(&question)) }
     }).await
+}
+
+fn table(rows: &[Row]) -> Markup {
+    html! { div.card { table.list {
+        thead { tr { th { "Call" } th { "Agent and end user" } th { "Proposed" } th { "Verdict and review" } th { "State" } } }
+        tbody { @for row in rows {
+            @let action = &row.summary.action;
+            @let verdict = &action.judgement().verdict;
+            tr {
+                th.call scope="row" { (parts::call(row)) }
+                td { (text(action.agent())) @if let Some(user) = &row.end_user { " " span.faint.line { "for " (text(user)) } } }
+                td.faint { (time(action.created_at())) }
+                td.faint {
+                    (verdict.decision) @if verdict.effective() != verdict.decision { ", not enforced" }
+                    " " span.line { (reviewers(&row.summary)) }
+                }
+                td.end { (parts::state(action)) }
+            }
+        } }
+    } } }
+}
+
+/// The form that erases the end user or the session that a question is about, if it is about one.
+fn erasure(question: &Question) -> Markup {
+    let (whom, fields) = match question {
+        Question {
+            agent: Some(agent),
+            session: Some(session),
+            end_user: None,
+            ..
+        } => (
+            format!("the session {session} of {agent}"),
+            vec![("agent", agent), ("session", session)],
+        ),
+        Question {
+            end_user: Some(name),
+            ..
+        } => (
+            format!("the end user {name}, with every agent"),
+            vec![("end_user", name)],
+        ),
+        _ => return html! {},
+    };
+    html! {
+        h2.section { "Erasure" }
+        form.card.padded.fields data-post="/erasures" data-into="erased"
+            data-confirm={ "Erase all that is held of " (visible(&whom)) "?\n\nThat cannot be undone, and the other filters do not limit it." } {
+            @for (name, value) in fields { input type="hidden" name=(name) value=(value); }
+            p { "Erase the arguments, results, inputs and history of " (text(&whom)) ". Calls that wait are cancelled. Proofs still hold." }
+            button.danger { "Erase for good" }
+            (alert())
+            div #erased aria-live="polite" {}
+        }
+    }
+}
+
+pub(super) async fn bundle(person: Person, Query(filters): Query<Filters>) -> Result<Response> {
+    let options = AnswerOptions {
+        payloads: true,
+        complete: false,
+    };
+    person.gate().catch_up(&person.caller).await;
+    let zip = person
+        .gate()
+        .queries()
+        .answer(&person.caller, question(&filters)?, options, None)
+        .await?;
+    Ok(attachment(&"actions", zip))
+}
+
+pub(super) async fn spreadsheet(
+    person: Person,
+    Query(filters): Query<Filters>,
+) -> Result<Response> {
+    let gate = Arc::clone(&person.console.doors.gate);
+    let pages = wardkey_query::spreadsheet(gate, person.caller, question(&filters)?).await?;
+    Ok(download(
+        "text/csv; charset=utf-8",
+        "actions.csv",
+        Body::from_stream(pages),
+    ))
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+pub(super) enum Whose {
+    EndUser { end_user: String },
+    Session { agent: String, session: String },
+}
+
+pub(super) async fn erase(person: Person, Json(whose): Json<Whose>) -> Page {
+    let what = match whose {
+        Whose::EndUser { end_user } => Erasable::EndUser(end_user),
+        Whose::Session { agent, session } => Erasable::Session { agent, session },
+    };
+    // The erasure goes on even if whoever asked has left.
+    let erasure =
+        tokio::spawn(async move { person.gate().queries().erase(&person.caller, what).await });
+    let erased = erasure.await.map_err(Fault::invalid)??;
+    Ok(fragment(html! { p { (erased) } }))
 }

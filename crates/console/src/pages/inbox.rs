@@ -1,28 +1,23 @@
-//! The three queues: held actions and decisions, actions whose effect is not known, and changed
-//! tools.
+//! The queues of held actions and decisions, and of actions whose effect is not known.
 
 use axum::Json;
 use axum::extract::{Path, Query};
-use axum::http::StatusCode;
+use axum::response::Html;
 use maud::{Markup, html};
 use serde::Deserialize;
-use serde_json::{Value, json};
 use wardkey_evidence::passkey::Assertion;
-use wardkey_gate::{ActionId, Change, Review, ReviewDecision};
-use wardkey_ledger::Workspace;
+use wardkey_gate::{ActionId, Review, ReviewDecision};
 use wardkey_loopgrid::Listing;
-use wardkey_policy::record::Part;
-use wardkey_policy::{CallDigest, Permission};
+use wardkey_policy::CallDigest;
 use wardkey_query::GateQueries;
-use wardkey_query::{Found, InboxCounts, Search};
 
-use super::action::reconciliation;
 use super::decisions;
 use crate::fault::{Fault, Result};
 use crate::layout::{Page, Section, fragment};
 use crate::parts::case::{self, Placement};
-use crate::parts::{self, alert, decision, difference, empty, link, more, text, time};
+use crate::parts::{decision, empty, lag, link, more};
 use crate::person::Person;
+use crate::pulse::{Pulse, count};
 
 #[derive(Deserialize)]
 pub(super) struct Paging {
@@ -33,64 +28,40 @@ impl Paging {
     fn before(&self) -> Result<Option<ActionId>> {
         Ok(self.before.as_deref().map(str::parse).transpose()?)
     }
-}
 
-fn older(path: &str, next: Option<ActionId>) -> Markup {
-    more(
-        next.map(|id| link(path, [("before", Some(id.to_string()))])),
-        "Older ones",
-    )
-}
-
-async fn find_unsettled(person: &Person, before: Option<ActionId>) -> Result<Found> {
-    // A failure is ignored: reviews need no index, and the server's own updates of it report one.
-    let _ = person.gate().queries().refresh_index(&person.caller).await;
-    Ok(person
-        .gate()
-        .queries()
-        .search(
-            &person.caller,
-            Search {
-                is_unsettled: true,
-                before,
-                ..Search::default()
-            },
-        )
-        .await?)
+    /// What follows a queue's cards at `path`. `if_empty` is for its first page.
+    fn ending(&self, path: &str, if_empty: Markup, next: Option<ActionId>) -> Markup {
+        html! {
+            @if self.before.is_some() { (empty("No older one is left", html! { "Newer ones may wait. " a href=(path) { "Go to the newest" } "." })) }
+            @else { (if_empty) }
+            p #unlisted .more hidden { a.button href=(path) { "More are waiting. Load the list again" } }
+            div #older data-part { (more(next.map(|id| link(path, [("before", Some(id.to_string()))])), "Older ones")) }
+        }
+    }
 }
 
 /// The inbox's page for the queue at `path`: the tabs of all three queues, and `content`.
-async fn queue(person: &Person, path: &str, unsettled: &Found, content: Markup) -> Page {
-    let changes = if *person.caller.workspace() == Workspace::default() {
-        person
-            .console
-            .doors
-            .mcp
-            .changes(&person.caller)
-            .await?
-            .len()
-    } else {
-        0
-    };
+pub(super) fn queue(person: &Person, pulse: &Pulse, path: &str, content: Markup) -> Html<String> {
     let tabs = [
-        ("/", "To approve", 0),
-        ("/unsettled", "To reconcile", unsettled.rows.len()),
-        ("/tools", "Changed tools", changes),
+        ("/", "To approve", count("held", pulse.held)),
+        (
+            "/unsettled",
+            "To reconcile",
+            count("unsettled", pulse.unsettled),
+        ),
+        ("/tools", "Changed tools", count("changes", pulse.changes)),
     ];
-    person.page(Section::Inbox, "Inbox", html! {
+    person.frame(pulse, Section::Inbox, "Inbox", html! {
         header.top { h1 { "Inbox" } }
         nav.tabs aria-label="Queues" {
-            @for (tab_path, name, count) in tabs {
-                a href=(tab_path) aria-current=[(tab_path == path).then_some("page")] {
-                    (name) @if count > 0 { " " span.count { (count) @if tab_path == "/unsettled" && unsettled.next.is_some() { "+" } } }
-                }
-            }
+            @for (tab_path, name, count) in tabs { a href=(tab_path) aria-current=[(tab_path == path).then_some("page")] { (name) " " (count) } }
         }
         (content)
-    }).await
+    })
 }
 
 pub(super) async fn held(person: Person, Query(paging): Query<Paging>) -> Page {
+    let pulse = Pulse::take(&person).await?;
     let inbox = person
         .gate()
         .queries()
@@ -100,41 +71,76 @@ pub(super) async fn held(person: Person, Query(paging): Query<Paging>) -> Page {
         Some(door) => door.decisions(&person.caller, true, None).await?,
         None => Listing::default(),
     };
-    queue(&person, "/", &find_unsettled(&person, None).await?, html! {
-        div #cases.stack data-live {
-            @for case in &inbox.cases { (case::card(&person, case, Placement::Inbox)?) }
-            @for summary in &waiting.decisions { (decision::card(&person, summary, Placement::Inbox)) }
-        }
-        (empty("Nothing waits for you", html! { "When the policy holds a call, it appears here at once." }))
-        p #unlisted .more hidden { a.button href="/" { "More are waiting. Load the list again" } }
-        (older("/", inbox.next))
-        (more(waiting.next.map(|id| decisions::address(true, Some(id))), "Older decisions"))
-    }).await
-}
-
-/// The counts by which the script tells that the inbox has changed.
-pub(super) async fn pulse(person: Person) -> Result<Json<Value>> {
-    let InboxCounts {
-        held,
-        awaited,
-        events,
-    } = person.inbox_counts().await?;
-    Ok(Json(
-        json!({ "held": held, "awaited": awaited, "events": events }),
+    let if_empty = empty(
+        "Nothing waits for your approval",
+        html! { "When the policy holds a call, it appears here at once." },
+    );
+    Ok(queue(
+        &person,
+        &pulse,
+        "/",
+        html! {
+            div #cases.stack data-live="held" {
+                @for case in &inbox.cases { (case::card(&person, case, Placement::Inbox)?) }
+                @for summary in &waiting.decisions { (decision::card(&person, summary, Placement::Inbox)) }
+            }
+            (paging.ending("/", if_empty, inbox.next))
+            div #older-decisions data-part { (more(waiting.next.map(|id| decisions::address(true, Some(id))), "Older decisions")) }
+        },
     ))
 }
 
-pub(super) async fn card(person: Person, Path(id): Path<String>) -> Page {
-    case::card(
+pub(super) async fn unsettled(person: Person, Query(paging): Query<Paging>) -> Page {
+    let pulse = Pulse::take(&person).await?;
+    let queries = person.gate().queries();
+    let behind = queries.refresh_index(&person.caller).await?;
+    let inbox = queries.unsettled(&person.caller, paging.before()?).await?;
+    let if_empty = empty(
+        "Nothing to reconcile",
+        html! {
+            "A write that fails or gets no answer may still have taken effect, and waits here until somebody finds out. "
+            "A call that the model gateway released and never heard of again is not listed: it stays "
+            a href="/actions?state=claimed" { "claimed" } "."
+        },
+    );
+    Ok(queue(
         &person,
-        &person
-            .gate()
-            .queries()
-            .case(&person.caller, id.parse()?)
-            .await?,
-        Placement::Inbox,
-    )
-    .map(fragment)
+        &pulse,
+        "/unsettled",
+        html! {
+            div #lag data-part { (lag(behind)) }
+            div #cases.stack data-live="unsettled" { @for case in &inbox.cases { (case::card(&person, case, Placement::Unsettled)?) } }
+            (paging.ending("/unsettled", if_empty, inbox.next))
+        },
+    ))
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Queue {
+    unsettled: bool,
+}
+
+pub(super) async fn card(
+    person: Person,
+    Path(id): Path<String>,
+    Query(queue): Query<Queue>,
+) -> Page {
+    let placement = if queue.unsettled {
+        Placement::Unsettled
+    } else {
+        Placement::Inbox
+    };
+    case_card(&person, &id, placement).await
+}
+
+pub(super) async fn case_card(person: &Person, id: &str, placement: Placement) -> Page {
+    let case = person
+        .gate()
+        .queries()
+        .case(&person.caller, id.parse()?)
+        .await?;
+    case::card(person, &case, placement).map(fragment)
 }
 
 #[derive(Deserialize)]
@@ -195,113 +201,5 @@ pub(super) async fn review(
         .for_people()
         .review(&person.caller, id.parse()?, review)
         .await?;
-    card(person, Path(id)).await
-}
-
-pub(super) async fn unsettled(person: Person, Query(paging): Query<Paging>) -> Page {
-    let found = find_unsettled(&person, paging.before()?).await?;
-    queue(&person, "/unsettled", &found, html! {
-        div.stack { @for row in &found.rows {
-            @let action = &row.summary.action;
-            article.card.case {
-                header {
-                    div { h2.call { (parts::call(row)) } p.faint { strong { (text(action.agent())) } " asked · " (time(action.created_at())) } }
-                    div.marks { (parts::state(action)) }
-                }
-                footer { (reconciliation(&person, &row.summary)) }
-            }
-        } }
-        (empty("Every outcome is known", html! { "A write that fails or gets no answer may still have taken effect. It waits here until somebody finds out." }))
-        (older("/unsettled", found.next.clone()))
-    }).await
-}
-
-pub(super) async fn changes(person: Person) -> Page {
-    let is_operator = *person.caller.workspace() == Workspace::default();
-    let (servers, changes) = if is_operator {
-        person
-            .console
-            .doors
-            .mcp
-            .refresh_health(&person.caller)
-            .await?
-    } else {
-        Default::default()
-    };
-    queue(&person, "/tools", &find_unsettled(&person, None).await?, html! {
-        div.stack { @for change in &changes { (change_card(&person, change)) } }
-        (empty("No tool has changed", html! { "A tool of an MCP server that changes is out of service until somebody approves the difference here." }))
-        @if !servers.is_empty() {
-            h2.section { "MCP servers" }
-            div.card { table.list {
-                thead { tr { th { "Server" } th { "Tools in service" } th { "Status" } } }
-                tbody { @for server in &servers { tr {
-                    th scope="row" { (server.name) }
-                    td.faint { @match &server.cause { Some(cause) => (text(cause)), None => (server.tools.join(", ")) } }
-                    td.end { span.badge.good[server.status == "up"].wait[server.status != "up"] { (server.status) } }
-                } } }
-            } }
-        }
-    }).await
-}
-
-fn change_card(
-    person: &Person,
-    Change {
-        definition,
-        pinned,
-        offered,
-    }: &Change,
-) -> Markup {
-    let lines = |json: &str| match serde_json::from_str(json) {
-        Ok(Value::String(words)) => words + "\n",
-        Ok(other) => format!("{other:#}\n"),
-        Err(_) => json.to_owned(),
-    };
-    let (name, what) = match &definition.part {
-        Part::Tool(tool) => (
-            format!("{}_{tool}", definition.server),
-            "This tool is out of service.",
-        ),
-        Part::Instructions => (
-            format!("{}: instructions", definition.server),
-            "All of this server's tools are out of service.",
-        ),
-        Part::Launch => (
-            format!("{}: launch", definition.server),
-            "This server is not started.",
-        ),
-    };
-    html! {
-        article.card.case {
-            header { div { h2 { (text(&name)) } p.faint { (what) } } div.marks { span.badge.wait { @if pinned.is_some() { "changed" } @else { "new" } } } }
-            div.body { (difference(&pinned.as_deref().map(lines).unwrap_or_default(), &lines(offered), None)) }
-            @if person.may(Permission::ApproveTools) {
-                footer { form.answer data-post="/tools" {
-                    p.faint { "A model reads every word of this. Accept it only if you expected the change." }
-                    button.primary name="digest" value=(definition.digest) { "Accept the change" }
-                    (alert())
-                } }
-            }
-        }
-    }
-}
-
-/// The form that accepts a changed tool.
-#[derive(Deserialize)]
-pub(super) struct Accepted {
-    digest: String,
-}
-
-pub(super) async fn approve_change(
-    person: Person,
-    Json(Accepted { digest }): Json<Accepted>,
-) -> Result<StatusCode> {
-    person
-        .console
-        .doors
-        .mcp
-        .approve(&person.caller, vec![digest])
-        .await?;
-    Ok(StatusCode::NO_CONTENT)
+    case_card(&person, &id, Placement::Inbox).await
 }

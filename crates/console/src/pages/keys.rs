@@ -5,7 +5,8 @@ use axum::extract::Path;
 use axum::http::StatusCode;
 use maud::{Markup, html};
 use serde::Deserialize;
-use wardkey_gate::Key;
+use wardkey_evidence::Timestamp;
+use wardkey_gate::{Invitation, Key};
 use wardkey_policy::{Permission, Role};
 
 use crate::fault::Result;
@@ -14,10 +15,14 @@ use crate::parts::{alert, empty, heading, text, time};
 use crate::person::Person;
 
 pub(super) async fn list(person: Person) -> Page {
-    let keys = if person.may(Permission::Audit) {
-        person.gate().for_admins().keys(&person.caller).await?
+    let (keys, invitations) = if person.may(Permission::Audit) {
+        let gate = person.gate();
+        (
+            gate.for_admins().keys(&person.caller).await?,
+            gate.for_people().invitations(&person.caller).await?,
+        )
     } else {
-        Vec::new()
+        Default::default()
     };
     let (people, programs): (Vec<_>, Vec<_>) = keys.iter().partition(|key| key.account.is_some());
     person.page(Section::Keys, "Keys", html! {
@@ -25,7 +30,7 @@ pub(super) async fn list(person: Person) -> Page {
         @if !person.may(Permission::Audit) {
             (empty("An admin or an auditor can see the keys", html! { "Yours is on " a href="/account" { "your account's page" } "." }))
         } @else {
-            div.stack { (section(&person, "People", &people, true)) (section(&person, "Programs", &programs, false)) }
+            div.stack { (section(&person, "People", &people, true)) (invited(&person, &invitations)) (section(&person, "Programs", &programs, false)) }
         }
     }).await
 }
@@ -35,7 +40,7 @@ fn section(person: &Person, title: &str, keys: &[&Key], is_people: bool) -> Mark
     let shown = if is_people { "invitation" } else { "secret" };
     html! { section.card {
         h2.inset { (title) }
-        table.list {
+        table.list id={ (shown) "-list" } data-part {
             thead { tr { th { "Name" } th { "Role" } th { "Made" } th.wide { @if is_people { "Passkey" } @else { "Id" } } th { span.unseen { "Revoke" } } } }
             tbody { @for key in keys { tr {
                 th scope="row" { (text(&key.name)) }
@@ -43,14 +48,14 @@ fn section(person: &Person, title: &str, keys: &[&Key], is_people: bool) -> Mark
                 td.faint { (time(key.created_at)) }
                 td.wide { code { @match &key.account { Some(account) => { (format!("{:.16}", account.passkey.fingerprint())) "…" }, None => (key.id) } } }
                 td.end { @if may_change && key.id != person.caller.key().id {
-                    form data-post={ "/keys/" (key.id) "/revoke" } data-confirm="Revoke it for good?" {
+                    form data-post={ "/keys/" (key.id) "/revoke" } data-confirm=(revocation(key, keys)) {
                         button.small { "Revoke" span.unseen { " " (text(&key.name)) } } (alert())
                     }
                 } }
             } } }
         }
         @if may_change { footer {
-            form.answer data-post="/keys" data-into=(shown) {
+            form.answer data-post="/keys" data-into=(shown) data-once {
                 input name="name" required maxlength="128" autocomplete="off" aria-label={ "Name, for " (title) } placeholder="Name";
                 select name="role" aria-label={ "Role, for " (title) } {
                     @for role in Role::ALL.iter().filter(|role| !is_people || **role != Role::Agent) { option { (role) } }
@@ -61,6 +66,68 @@ fn section(person: &Person, title: &str, keys: &[&Key], is_people: bool) -> Mark
             div id=(shown) aria-live="polite" {}
         } }
     } }
+}
+
+/// The question before a revocation. `listed` has the keys of the same kind.
+fn revocation(key: &Key, listed: &[&Key]) -> String {
+    let Key {
+        id,
+        name,
+        role,
+        created_at,
+        account,
+        ..
+    } = key;
+    let kind = if account.is_some() { "account" } else { "key" };
+    let others = match listed
+        .iter()
+        .filter(|other| other.name == *name && other.id != *id)
+        .count()
+    {
+        0 => String::new(),
+        count => format!(" The name has {count} more, which will still work."),
+    };
+    let invitations = if *role == Role::Agent {
+        ""
+    } else {
+        " Open invitations for that name, and those that it made, end too."
+    };
+    format!(
+        "Revoke the {role} {kind} of {name} from {}, for good?{others}{invitations}",
+        created_at.readable()
+    )
+}
+
+fn invited(person: &Person, invitations: &[(Invitation, Timestamp)]) -> Markup {
+    html! { section #invitations.card data-part {
+        h2.inset { "Open invitations" }
+        @if invitations.is_empty() { p.faint.inset { "There are none." } } @else { table.list {
+            thead { tr { th { "Name" } th { "Role" } th { "Invited by" } th { "Expires" } th { span.unseen { "End" } } } }
+            tbody { @for (invitation, end) in invitations {
+                @let name = invitation.name.as_deref().unwrap_or("the first admin");
+                tr {
+                    th scope="row" { (text(name)) }
+                    td { (invitation.role) }
+                    td.faint { span.narrow { "by " } (text(&invitation.by.id)) }
+                    td.faint { span.narrow { "until " } (time(*end)) }
+                    td.end { @if person.may(Permission::Administer) {
+                        form data-post={ "/invitations/" (invitation.id()) "/end" } data-confirm={ "End the invitation for " (name) " as " (invitation.role) "? Its link will no longer work." } {
+                            button.small { "End" span.unseen { " the invitation for " (text(name)) } } (alert())
+                        }
+                    } }
+                }
+            } }
+        } }
+    } }
+}
+
+pub(super) async fn end_invitation(person: Person, Path(id): Path<String>) -> Result<StatusCode> {
+    person
+        .gate()
+        .for_people()
+        .end_invitation(&person.caller, &id)
+        .await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 /// The form that asks for an invitation or a secret key.
@@ -84,6 +151,7 @@ pub(super) async fn create(
 ) -> Page {
     let gate = person.gate();
     let name = name.trim().to_owned();
+    let holder = html! { strong { (text(&name)) } ", " (role) ": " };
     let (hint, secret) = match kind {
         Kind::Invitation => {
             let token = gate.for_people().invite(&person.caller, name, role).await?;
@@ -102,7 +170,9 @@ pub(super) async fn create(
                 .to_owned(),
         ),
     };
-    Ok(fragment(html! { p { (hint) } (copyable(&secret)) }))
+    Ok(fragment(
+        html! { p { (holder) (hint) } (copyable(&secret)) },
+    ))
 }
 
 pub(super) async fn revoke(person: Person, Path(id): Path<String>) -> Result<StatusCode> {

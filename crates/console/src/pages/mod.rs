@@ -3,13 +3,17 @@
 
 mod action;
 mod actions;
+mod changed_tools;
 mod decisions;
 mod entry;
+mod halts;
 mod inbox;
+mod integrity;
 mod keys;
 mod overview;
 mod pipelines;
 mod policy;
+mod policy_draft;
 mod runs;
 
 use std::sync::Arc;
@@ -33,10 +37,17 @@ pub(crate) fn routes() -> Router<Arc<Console>> {
         .route("/join", get(entry::join_page).post(entry::join))
         .route("/join/invitation", post(entry::invitation))
         .route("/", get(inbox::held))
-        .route("/pulse", get(inbox::pulse))
+        .route("/pulse", get(crate::pulse::show))
         .route("/unsettled", get(inbox::unsettled))
-        .route("/tools", get(inbox::changes).post(inbox::approve_change))
+        .route(
+            "/tools",
+            get(changed_tools::list).post(changed_tools::accept),
+        )
+        .route("/tools/{digest}/card", get(changed_tools::outcome))
         .route("/actions", get(actions::list))
+        .route("/actions.zip", get(actions::bundle))
+        .route("/actions.csv", get(actions::spreadsheet))
+        .route("/erasures", post(actions::erase))
         .route("/actions/{id}", get(action::show))
         .route("/actions/{id}/card", get(inbox::card))
         .route("/actions/{id}/review", post(inbox::review))
@@ -58,12 +69,18 @@ pub(crate) fn routes() -> Router<Arc<Console>> {
         )
         .route(
             "/policy",
-            get(policy::show).post(policy::replay).layer(long()),
+            get(policy::show).post(policy_draft::replay).layer(long()),
+        )
+        .route(
+            "/policy/activate",
+            post(policy_draft::activate).layer(long()),
         )
         .route("/overview", get(overview::show))
-        .route("/halts", post(overview::switch))
+        .route("/halts", post(halts::switch))
+        .route("/integrity", post(integrity::check))
         .route("/keys", get(keys::list).post(keys::create))
         .route("/keys/{id}/revoke", post(keys::revoke))
+        .route("/invitations/{id}/end", post(keys::end_invitation))
         .route("/account", get(keys::account))
         .layer(DefaultBodyLimit::max(MAX_FORM_BYTES))
 }

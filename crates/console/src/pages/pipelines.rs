@@ -1,30 +1,25 @@
 //! Each pipeline as a diagram, and the playground.
 
-use std::convert::Infallible;
-
 use axum::Json;
-use axum::body::Body;
 use axum::extract::Query;
-use axum::http::header;
 use axum::response::IntoResponse;
 use futures_util::stream;
 use maud::{Markup, html};
 use serde::Deserialize;
 use tokio::sync::mpsc;
 use wardkey_policy::Permission;
+use wardkey_policy::record::Notice;
 use wardkey_processors::{Outline, Phase, Role};
+use wardkey_query::{ChangeKind, GateQueries};
 use wardkey_runtime::playground::{Effect, Trial};
 
 use crate::fault::Result;
-use crate::layout::{Page, Section};
-use crate::parts::{alert, conduct, duration, empty, heading, link, text};
+use crate::layout::{Page, Section, pieces};
+use crate::parts::{alert, conduct, duration, empty, heading, link, text, time};
 use crate::person::Person;
 use crate::text::sentence;
 
 const QUEUED_EFFECTS: usize = 2_048;
-/// Ends each piece of the stream of effects. No piece contains it, since `text` shows this
-/// character as its number.
-const SEPARATOR: char = '\u{1e}';
 
 #[derive(Deserialize)]
 pub(super) struct Chosen {
@@ -34,6 +29,9 @@ pub(super) struct Chosen {
 pub(super) async fn show(person: Person, Query(Chosen { name }): Query<Chosen>) -> Page {
     let all = person.console.doors.runtime.outlines(&person.caller);
     let active = person.gate().policy(&person.caller).await?;
+    let queries = person.gate().queries();
+    queries.refresh_index(&person.caller).await?;
+    let configs = queries.changes(&person.caller, ChangeKind::Config).await?;
     let chosen = all
         .iter()
         .find(|(listed, _)| Some(listed) == name.as_ref())
@@ -55,6 +53,12 @@ pub(super) async fn show(person: Person, Query(Chosen { name }): Query<Chosen>) 
             @if person.may(Permission::TryPipelines) { (playground(name)) } @else { p.faint { "A reviewer or an admin can try it here." } }
         } @else {
             (empty("No pipeline yet", html! { "Add " code { "[processors.NAME]" } " and " code { "[pipelines.default]" } " to the server's config file." }))
+        }
+        @if !configs.is_empty() {
+            h2.section { "The latest changes of the server's config" }
+            ol.history.card.padded { @for change in &configs { @if let Notice::ConfigApplied { version, changed } = &change.notice {
+                li { strong { "Version " (version) } ": " (text(&changed.join(", "))) span.faint { (time(change.at)) } }
+            } } }
         }
     }).await
 }
@@ -118,17 +122,9 @@ pub(super) async fn run_trial(
         };
         let _ = sender.send(last).await;
     });
-    let pieces = stream::unfold(effects, async |mut effects| {
-        let piece = format!("{}{SEPARATOR}", effect(effects.recv().await?).into_string());
-        Some((Ok::<_, Infallible>(piece), effects))
-    });
-    Ok((
-        [
-            (header::CONTENT_TYPE.as_str(), "text/html; charset=utf-8"),
-            ("x-accel-buffering", "no"),
-        ],
-        Body::from_stream(pieces),
-    ))
+    Ok(pieces(stream::unfold(effects, async |mut effects| {
+        Some((effect(effects.recv().await?), effects))
+    })))
 }
 
 fn effect(effect: Effect) -> Markup {

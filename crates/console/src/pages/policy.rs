@@ -1,17 +1,15 @@
-//! The active policy, its history, and what a draft would have changed.
+//! The active policy and its history.
 
-use axum::Json;
 use axum::extract::Query;
 use maud::{Markup, html};
 use serde::Deserialize;
 use wardkey_gate::GateError;
 use wardkey_policy::document::{Document, Impact, Mode, Output, Rule};
 use wardkey_query::GateQueries;
-use wardkey_query::{Difference, Replay};
 
-use crate::fault::Fault;
-use crate::layout::{Page, Section, fragment};
-use crate::parts::{self, alert, decision, difference, more, number, prose, text, time};
+use super::policy_draft;
+use crate::layout::{Page, Section};
+use crate::parts::{decision, difference, more, text, time};
 use crate::person::Person;
 
 #[derive(Deserialize)]
@@ -51,6 +49,12 @@ pub(super) async fn show(person: Person, Query(Chosen { version }): Query<Chosen
             p { @if document.mode == Mode::Observe { "Observe mode: verdicts are recorded, and no call is held or denied." }
                 @else { "Deny beats review, and review beats allow. With no rule, a read is allowed and a write is held." } }
         }
+        @if active.other_in_file.is_some() {
+            p.banner.mild {
+                strong { "The server's config file has another policy" } " than the active version " (active.id.version)
+                ". The next edit of the file's policy, however small, replaces this version. To keep it, download it below and put it in the file."
+            }
+        }
         div.columns {
             div.stack {
                 (rules(&document))
@@ -68,16 +72,7 @@ pub(super) async fn show(person: Person, Query(Chosen { version }): Query<Chosen
                 (more(history.last().filter(|last| last.id.version > 1).map(|last| format!("/policy?version={}", last.id.version - 1)), "Older ones"))
             }
         }
-        h2.section { "What would a draft have changed?" }
-        div.halves {
-            form.card.padded.fields data-post="/policy" data-into="replay" {
-                label { "Edit this version, or paste a config file" textarea.source name="source" rows="16" spellcheck="false" { (source(&document)) } }
-                label { "Try it on the latest" select name="count" { @for count in [100, 1_000, 10_000] { option value=(count) selected[count == 1_000] { (number(count)) " actions" } } } }
-                button.primary { "Try the draft" }
-                (alert())
-            }
-            section.card.padded { h2 { "Differences" } div #replay aria-live="polite" { p.faint { "Each action is judged again on the facts of its first verdict. Nothing is activated." } } }
-        }
+        (policy_draft::form(&source(&document)))
     }).await
 }
 
@@ -132,42 +127,4 @@ fn tools(document: &Document) -> Markup {
             } }
         } }
     } }
-}
-
-#[derive(Deserialize)]
-pub(super) struct Draft {
-    source: String,
-    count: String,
-}
-
-pub(super) async fn replay(person: Person, Json(Draft { source, count }): Json<Draft>) -> Page {
-    let compile = person.console.doors.compile_draft;
-    let draft = tokio::task::spawn_blocking(move || compile(&source))
-        .await
-        .map_err(Fault::invalid)?
-        .map_err(Fault::invalid)?;
-    let Replay {
-        judged,
-        erased,
-        changes,
-        differences,
-    } = person
-        .gate()
-        .queries()
-        .replay(
-            &person.caller,
-            draft,
-            count.parse().map_err(Fault::invalid)?,
-        )
-        .await?;
-    let changed: usize = changes.iter().map(|(.., count)| count).sum();
-    Ok(fragment(html! {
-        p { strong { (number(changed as u64)) " of " (number(judged as u64)) } " verdicts would have differed." @if erased > 0 { " " (erased) " more actions are erased." } }
-        ul.changes { @for (from, to, count) in changes { li { (decision(from)) " to " (decision(to)) " " strong { (number(count as u64)) } } } }
-        ol.differences { @for Difference { row, was, ruling } in &differences { li {
-            div.call { (parts::call(row)) }
-            p { (decision(*was)) " to " (decision(ruling.verdict.decision)) " " span.faint { (prose(&ruling.reason)) } }
-        } } }
-        @if changed > differences.len() { p.faint { "These are the newest " (differences.len()) "." } }
-    }))
 }

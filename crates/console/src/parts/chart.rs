@@ -16,6 +16,7 @@ pub(crate) fn bars(
     periods: &[Period],
     series: &[Series],
     show: fn(f64) -> String,
+    note: Markup,
 ) -> Markup {
     let sum = |period: &Period, count: usize| {
         series
@@ -45,6 +46,7 @@ pub(crate) fn bars(
             }
             p.axis { @if let Some(first) = periods.first() { (time(first.start)) } span { "now" } }
             @if series.len() > 1 { ul.legend { @for (name, tone, _) in series { li class=(tone) { (name) } } } }
+            p.note { (note) }
             div.unseen { table {
                 thead { tr { th { "From" } @for (name, ..) in series { th { (name) } } } }
                 tbody { @for period in periods.iter().filter(|period| sum(period, series.len()) > 0.0) {

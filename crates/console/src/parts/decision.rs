@@ -60,7 +60,7 @@ pub(crate) fn card(person: &Person, summary: &Summary, placement: Placement) -> 
     let is_whole = placement == Placement::Alone || size <= MAX_LISTED_BYTES;
     let page = format!("/decisions/{id}");
     html! {
-        article.card.case.answered[!is_waiting && placement == Placement::Inbox] id=(id) tabindex="-1" data-card={ (page) "/card" }
+        article.card.case.answered[!is_waiting && placement == Placement::Inbox] id=(id) tabindex="-1" data-card=[is_waiting.then(|| format!("{page}/card"))]
             data-version={ (summary.challenge()) "/" (summary.state().stage()) } aria-labelledby={ (id) "-title" } {
             header {
                 div {
@@ -145,8 +145,10 @@ fn answer(person: &Person, summary: &Summary, is_whole: bool) -> Markup {
                 // Enter in the field must not choose an answer.
                 button type="submit" disabled hidden {}
                 input name="reason" maxlength="1000" autocomplete="off" aria-label="Reason" placeholder="Reason";
-                button.danger name="answer" value="reject" { "Reject" }
-                @if is_whole { button.primary name="answer" value="approve" data-challenge=(summary.challenge()) { "Approve" } }
+                div.choices {
+                    button.danger name="answer" value="reject" { "Reject" }
+                    @if is_whole { button.primary name="answer" value="approve" data-challenge=(summary.challenge()) { "Approve" } }
+                }
                 (alert())
             }
         } @else { p.faint { "Your role can read this, but not answer it." } }

@@ -61,13 +61,17 @@ impl Disclosure {
     }
 }
 
-pub(crate) fn attachment(id: &impl Display, zip: Vec<u8>) -> Response {
+pub(crate) fn attachment(name: &impl Display, zip: Vec<u8>) -> Response {
+    download("application/zip", &format!("{name}.zip"), zip)
+}
+
+pub(crate) fn download(content_type: &str, name: &str, body: impl IntoResponse) -> Response {
     let headers = [
-        (header::CONTENT_TYPE, "application/zip".to_owned()),
+        (header::CONTENT_TYPE, content_type.to_owned()),
         (
             header::CONTENT_DISPOSITION,
-            format!("attachment; filename=\"{id}.zip\""),
+            format!("attachment; filename=\"{name}\""),
         ),
     ];
-    (headers, zip).into_response()
+    (headers, body).into_response()
 }

@@ -3,44 +3,30 @@
 pub(crate) mod case;
 pub(crate) mod chart;
 pub(crate) mod decision;
+mod difference;
 pub(crate) mod evidence;
+pub(crate) mod filters;
+mod foreign_text;
+pub(crate) mod reconciliation;
 pub(crate) mod value;
 
 use maud::{Markup, html};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use similar::{ChangeTag, TextDiff};
-use wardkey_evidence::{Timestamp, is_hidden};
-use wardkey_policy::Decision;
+use wardkey_evidence::event::Voucher;
+use wardkey_evidence::{Timestamp, visible};
+use wardkey_gate::{ReviewDecision, Summary};
 use wardkey_policy::action::{Action, State};
-use wardkey_policy::record::Conduct;
+use wardkey_policy::record::{Conduct, Costs};
+use wardkey_policy::{Call, Decision};
 use wardkey_query::Row;
 
 use crate::text::sentence;
 
-const BRAILLE_BLANK: char = '\u{2800}';
+pub(crate) use difference::difference;
+pub(crate) use foreign_text::text;
 
-/// Shows a text that somebody else wrote. Characters that could hide in it are spelled out, and it
-/// cannot reorder what is around it.
-pub(crate) fn text(text: &str) -> Markup {
-    let is_odd = |c: char| {
-        c != '\n' && c != '\t' && is_hidden(c)
-            || c.is_whitespace() && !c.is_ascii()
-            || c == BRAILLE_BLANK
-    };
-    html! {
-        bdi {
-            @for part in text.split_inclusive(is_odd) {
-                @match part.chars().next_back().filter(|last| is_odd(*last)) {
-                    Some(odd) => {
-                        (part.strip_suffix(odd).unwrap_or_default())
-                        mark.odd title="An invisible character" { (format!("U+{:04X}", u32::from(odd))) }
-                    }
-                    None => (part),
-                }
-            }
-        }
-    }
-}
+/// How much of a call's arguments a row or a question quotes.
+const PREVIEW_CHARS: usize = 240;
 
 /// Shows a reason or a message of Wardkey's own as a sentence, with its names in backticks as code.
 pub(crate) fn prose(words: &str) -> Markup {
@@ -63,7 +49,10 @@ pub(crate) fn alert() -> Markup {
 }
 
 /// The address of `path`, with each parameter of `query` that has a value.
-pub(crate) fn link<const N: usize>(path: &str, query: [(&str, Option<String>); N]) -> String {
+pub(crate) fn link<'a>(
+    path: &str,
+    query: impl IntoIterator<Item = (&'a str, Option<String>)>,
+) -> String {
     let pair = |(name, value): (&str, Option<String>)| {
         Some(format!(
             "{name}={}",
@@ -101,11 +90,24 @@ pub(crate) fn duration(seconds: f64) -> String {
 
 pub(crate) fn dollars(nanousd: u64) -> String {
     let dollars = nanousd as f64 / 1e9;
-    if (1..1_000_000_000).contains(&nanousd) {
-        format!("${dollars:.4}")
-    } else {
-        format!("${dollars:.2}")
+    match nanousd {
+        1..100_000 => format!("${dollars:.6}"),
+        100_000..1_000_000_000 => format!("${dollars:.4}"),
+        _ => format!("${dollars:.2}"),
     }
+}
+
+/// Says what a known cost leaves out, if it leaves out anything.
+pub(crate) fn beyond_known(costs: &Costs) -> Markup {
+    html! {
+        @if costs.estimated > 0 { "Not in the cost: an estimated " (dollars(costs.estimated)) ", for calls with no count of tokens or no price. " }
+        @if costs.reserved > 0 { "Budgets were also charged " (dollars(costs.reserved)) " that was reserved for calls which did not reach their end." }
+    }
+}
+
+/// Says how far the index is `behind`, if it is.
+pub(crate) fn lag(behind: u64) -> Markup {
+    html! { @if behind > 0 { p.banner.mild { "This page has yet to take in " (number(behind)) " events, so it may lack some. Load it again shortly." } } }
 }
 
 pub(crate) fn number(whole: u64) -> String {
@@ -172,34 +174,53 @@ pub(crate) fn conduct(conduct: Conduct) -> Markup {
 }
 
 /// An action's tool as a link to it, with the start of its arguments.
-pub(crate) fn call(Row { summary, preview }: &Row) -> Markup {
+pub(crate) fn call(
+    Row {
+        summary, arguments, ..
+    }: &Row,
+) -> Markup {
     html! {
         a.tool href={ "/actions/" (summary.id) } { (text(&summary.action.subject().tool)) }
-        span.preview { @match preview { Some(json) => (text(json)), None => "erased" } }
+        span.preview { @match arguments { Some(json) => (text(&format!("{json:.PREVIEW_CHARS$}"))), None => "erased" } }
     }
 }
 
-/// Compares two texts line by line. With `context`, shows only that many lines around each change.
-pub(crate) fn difference(before: &str, after: &str, context: Option<usize>) -> Markup {
-    let diff = TextDiff::configure()
-        .timeout(std::time::Duration::from_secs(1))
-        .diff_lines(before, after);
-    let groups = match context {
-        Some(lines) => diff.grouped_ops(lines),
-        None => vec![diff.ops().to_vec()],
+/// An action's call in plain text, for a question that must name what it acts on.
+pub(crate) fn call_in_words(action: &Action, call: Option<&Call>) -> String {
+    let arguments = call.map(|call| call.arguments.exact()).unwrap_or_default();
+    let cut = if arguments.chars().nth(PREVIEW_CHARS).is_some() {
+        "…"
+    } else {
+        ""
     };
+    let words = format!(
+        "{} {arguments:.PREVIEW_CHARS$}{cut}, by {}",
+        action.subject().tool,
+        action.agent()
+    );
+    visible(&words)
+}
+
+/// The reason of an action's verdict, and whether that was enforced.
+pub(crate) fn verdict(Summary { action, reason, .. }: &Summary) -> Markup {
+    let verdict = &action.judgement().verdict;
     html! {
-        @for group in groups {
-            div.diff {
-                @for line in group.iter().flat_map(|op| diff.iter_changes(op)) {
-                    @let words = text(line.value().trim_end_matches('\n'));
-                    @match line.tag() {
-                        ChangeTag::Equal => div { (words) },
-                        ChangeTag::Delete => del { span.unseen { "Removed: " } (words) },
-                        ChangeTag::Insert => ins { span.unseen { "Added: " } (words) },
-                    }
-                }
-            }
+        (prose(reason))
+        @if verdict.effective() != verdict.decision { " " strong { "That was not enforced:" } " the policy only observed, so the call was let through." }
+    }
+}
+
+/// Who has reviewed an action, and on whose word.
+pub(crate) fn reviewers(summary: &Summary) -> Markup {
+    html! {
+        @if !summary.reviewers().is_empty() {
+            @match summary.review.as_ref().map(|review| review.decision) { Some(ReviewDecision::Reject) => "Rejected by ", _ => "Approved by " }
+            @for (at, name) in summary.reviewers().into_iter().enumerate() { @if at > 0 { ", " } strong { (text(name)) } }
+        }
+        @match &summary.review {
+            Some(review) if review.asked_by.is_some() => ", on the agent's word that its end user answered",
+            Some(review) if review.reviewer.vouched_by == Voucher::Host => ", as the host asserts",
+            _ => {}
         }
     }
 }

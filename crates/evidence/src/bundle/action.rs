@@ -7,16 +7,17 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::archive::{self, Subject};
-use super::files::{self, CHECKPOINT, MANIFEST, WITNESSES, file, lines, read, read_lines};
-use super::{Archive, BundleError, FORMAT, Witness, verify_chain};
+use super::files::{
+    self, CHECKPOINT, INCLUSION, MANIFEST, WITNESSES, file, lines, read, read_lines,
+};
+use super::{Archive, BundleError, FORMAT, Log, Witness, verify_chain};
 use crate::checkpoint::Checkpoint;
 use crate::event::VerifiedEvent;
 use crate::event::entry::Entry;
 use crate::json::{self, encoded_line};
-use crate::{Hash, PublicKey, SigningKey, merkle};
+use crate::{Hash, PublicKey, SigningKey};
 
 const RELATED: &str = "related.jsonl";
-const INCLUSION: &str = "inclusion.json";
 
 /// An action's evidence as gathered or received. Nothing about it is checked.
 #[derive(Clone, Debug)]
@@ -116,10 +117,16 @@ impl Bundle {
     /// Checks the cryptography against `key`. The verifier judges whether the events make sense.
     pub fn verify(&self, key: &PublicKey) -> Result<VerifiedBundle, BundleError> {
         let checkpoint = Checkpoint::open(&self.checkpoint, key)?;
+        let log = Log {
+            workspace: &self.workspace,
+            checkpoint: &checkpoint,
+            inclusion: &self.inclusion,
+            key,
+        };
         let verify_all = |entries: &[Entry]| {
             entries
                 .iter()
-                .map(|entry| self.verify_entry(entry, &checkpoint, key))
+                .map(|entry| log.verify(entry))
                 .collect::<Result<Vec<_>, _>>()
         };
         let events = verify_all(&self.events)?;
@@ -141,37 +148,5 @@ impl Bundle {
             events,
             related,
         })
-    }
-
-    fn verify_entry(
-        &self,
-        Entry { event, payload }: &Entry,
-        checkpoint: &Checkpoint,
-        key: &PublicKey,
-    ) -> Result<VerifiedEvent, BundleError> {
-        let seq = event.seq;
-        let event = event
-            .verify(key, payload.clone())
-            .map_err(|error| BundleError::Event(seq, error))?;
-        if event.body().workspace_id != self.workspace || self.workspace != checkpoint.workspace() {
-            return Err(BundleError::Foreign(seq));
-        }
-        let included = seq
-            .checked_sub(1)
-            .zip(self.inclusion.get(&seq))
-            .is_some_and(|(index, path)| {
-                merkle::is_included(
-                    &event.proof().chain_hash,
-                    index,
-                    path,
-                    checkpoint.size,
-                    &checkpoint.root,
-                )
-            });
-        if included {
-            Ok(event)
-        } else {
-            Err(BundleError::NotIncluded(seq))
-        }
     }
 }

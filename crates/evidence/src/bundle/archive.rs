@@ -157,9 +157,14 @@ impl<R: Read + Seek> Archive<R> {
         &self.desktop_files
     }
 
-    /// Whether the ZIP is laid out as the evidence of an action, and not of a LoopGrid decision.
+    /// Whether the ZIP is laid out as the evidence of actions, and not of a LoopGrid decision.
     pub fn is_of_action(&self) -> bool {
         self.has(files::CHECKPOINT)
+    }
+
+    /// Whether the ZIP is laid out as the answer to a question.
+    pub fn is_of_question(&self) -> bool {
+        self.has(files::QUESTION)
     }
 
     /// The key that the bundle names as its signer. That key proves nothing until something else

@@ -13,6 +13,8 @@ use crate::{Json, SigningKey};
 
 pub(super) const MANIFEST: &str = "manifest.json";
 pub(super) const CHECKPOINT: &str = "checkpoint.txt";
+pub(super) const INCLUSION: &str = "inclusion.json";
+pub(super) const QUESTION: &str = "question.json";
 pub(super) const PUBLIC_KEY: &str = "public-key.pem";
 pub(super) const SUCCESSION: &str = "succession.json";
 pub(super) const REPORT: &str = "report.html";
@@ -22,7 +24,7 @@ pub(super) const WITNESSES: &str = "chain-witness.jsonl";
 
 pub(super) type File = (String, Vec<u8>);
 
-/// Makes the files that both kinds of bundle have: the events with their disclosures, the links
+/// Makes the files that every kind of bundle has: the events with their disclosures, the links
 /// between them, the key and the readable page.
 pub(super) fn common(
     events: &[Entry],

@@ -1,23 +1,28 @@
-//! The evidence of one action or one LoopGrid decision, in a ZIP that `loopgrid-verify` also reads.
+//! The evidence of one action or one LoopGrid decision, in a ZIP that `loopgrid-verify` also reads,
+//! and the evidence that answers a question.
 
 mod action;
 mod archive;
 mod decision;
 mod files;
+mod question;
+
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::checkpoint::CheckpointError;
+use crate::checkpoint::{Checkpoint, CheckpointError};
 use crate::event::entry::Entry;
-use crate::event::{EventError, Proof};
+use crate::event::{EventError, Proof, VerifiedEvent};
 use crate::json::JsonError;
-use crate::{PublicKey, SuccessionError};
+use crate::{Hash, PublicKey, SuccessionError, merkle};
 
 pub use action::{Bundle, VerifiedBundle};
 pub use archive::{Archive, MAX_BUNDLE_BYTES};
 pub use decision::{DecisionBundle, Documents, Origin};
+pub use question::{Findings, FoundAction, QuestionBundle, VerifiedAnswer};
 
-/// The version of what Wardkey adds to LoopGrid's format, in both kinds of bundle.
+/// The version of what Wardkey adds to LoopGrid's format, in every kind of bundle.
 const FORMAT: u32 = 1;
 
 /// The most [`Witness`]es that a server puts into a bundle.
@@ -91,6 +96,37 @@ pub enum BundleError {
         "an event was left out: the action does not end with the one that the bundle names as its last"
     )]
     CutShort,
+}
+
+/// The log that a bundle's events must be in.
+struct Log<'a> {
+    workspace: &'a str,
+    checkpoint: &'a Checkpoint,
+    inclusion: &'a BTreeMap<u64, Vec<Hash>>,
+    key: &'a PublicKey,
+}
+
+impl Log<'_> {
+    /// Checks an event's signature and payload, and that the checkpoint covers it.
+    fn verify(&self, Entry { event, payload }: &Entry) -> Result<VerifiedEvent, BundleError> {
+        let Checkpoint { size, root, .. } = self.checkpoint;
+        let seq = event.seq;
+        let event = event
+            .verify(self.key, payload.clone())
+            .map_err(|error| BundleError::Event(seq, error))?;
+        if event.body().workspace_id != self.workspace
+            || self.workspace != self.checkpoint.workspace()
+        {
+            return Err(BundleError::Foreign(seq));
+        }
+        let place = seq.checked_sub(1).zip(self.inclusion.get(&seq));
+        let leaf = &event.proof().chain_hash;
+        if place.is_some_and(|(index, path)| merkle::is_included(leaf, index, path, *size, root)) {
+            Ok(event)
+        } else {
+            Err(BundleError::NotIncluded(seq))
+        }
+    }
 }
 
 /// Checks that the events and the witnesses between them form one stretch of a chain.

@@ -64,7 +64,9 @@ impl Authorizer<'_> {
         earlier: Option<&Judgement>,
     ) -> Result<(NewVerdict, ClaimCharges)> {
         let agent = self.caller.name();
-        let ActivePolicy { id, policy, seq } = self.policy;
+        let ActivePolicy {
+            id, policy, seq, ..
+        } = self.policy;
         let call = &prepared.call;
         let evaluation = prepared.evaluation(policy, agent);
         let turn = Turn::of(call)?.tags(self.tagger, self.caller);

@@ -19,6 +19,7 @@ pub(crate) mod groundwork;
 pub(crate) mod handover;
 pub(crate) mod held;
 pub(crate) mod joining;
+pub(crate) mod obstacles;
 pub(crate) mod once;
 pub(crate) mod permit;
 pub(crate) mod provenance;

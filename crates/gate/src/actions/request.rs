@@ -16,6 +16,7 @@ use crate::actions::groundwork::PreparedCall;
 use crate::actions::joining::{DedupKeys, EarlierWrites, Precedent};
 use crate::actions::record::Origin;
 use crate::actions::{approvals, held, once};
+use crate::sessions::owners;
 use crate::sessions::runs::Run;
 use crate::sessions::turn::TurnTags;
 use crate::sessions::{session, tags};
@@ -139,7 +140,7 @@ impl Request {
         authorizer: Authorizer<'_>,
         earlier: EarlierWrites<'_>,
     ) -> Result<(ActionRecord, Option<ClaimCharges>)> {
-        session::enter(tx, &self.turn)?;
+        owners::enter(tx, &self.turn)?;
         session::expose_to_history(
             tx,
             authorizer.caller,

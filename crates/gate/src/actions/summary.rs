@@ -88,6 +88,22 @@ pub enum Detail {
 }
 
 impl Summary {
+    /// The names of those who have approved the action so far, or of whoever rejected it.
+    pub fn reviewers(&self) -> Vec<&str> {
+        let mut names = Vec::from_iter(
+            self.action
+                .approvers()
+                .iter()
+                .map(|approver| approver.name.as_str()),
+        );
+        if let Some(review) = &self.review {
+            let last = review.reviewer.id.as_str();
+            names.retain(|name| review.decision == ReviewDecision::Approve && *name != last);
+            names.push(last);
+        }
+        names
+    }
+
     /// Summarises `record`, decrypting the parts that `detail` asks for.
     pub fn new(view: &View<'_>, record: ActionRecord, detail: Detail) -> Result<Self> {
         let events = record.events();

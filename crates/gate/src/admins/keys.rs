@@ -49,7 +49,7 @@ impl AdminOperations<'_> {
             .await
     }
 
-    /// Revokes a key. The chain keeps its history.
+    /// Revokes a key, and ends the invitations for its name. The chain keeps its history.
     pub async fn revoke_key(self, caller: &Caller, id: String) -> Result<Key> {
         let write = self
             .gate
@@ -66,7 +66,10 @@ impl AdminOperations<'_> {
                 ))?;
                 limits::count_down(tx, record_keys::KEY_COUNT)?;
                 tx.remove(record_keys::key(&id));
-                announce(tx, Notice::KeyRevoked { id }, caller.actor(), None)?;
+                let (_, seq) = announce(tx, Notice::KeyRevoked { id }, caller.actor(), None)?;
+                if key.role != Role::Agent {
+                    tx.put(record_keys::revoked(&key.name), &seq)?;
+                }
                 Ok(key)
             });
         let key = write.await?;

@@ -46,7 +46,18 @@ impl AdminOperations<'_> {
                 for seen in latest.iter().chain([&file]) {
                     tx.put(record_keys::policy_file(seen), &true)?;
                 }
-                match stored.filter(|_| is_old || latest == Some(file)) {
+                let is_kept = is_old || latest == Some(file);
+                if let Some(Stored { id, .. }) = &stored
+                    && !is_kept
+                    && latest.is_some_and(|latest| ![latest, file].contains(&id.digest))
+                {
+                    tracing::warn!(
+                        version = id.version,
+                        "the config file's policy has changed, and replaces one that an admin activated. The console's \
+                         Policy page still has that version"
+                    );
+                }
+                match stored.filter(|_| is_kept) {
                     Some(stored) => {
                         cache.keep_if(tx.workspace(), policy, stored.id.digest);
                         cache.active(tx)

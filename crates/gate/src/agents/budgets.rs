@@ -8,6 +8,7 @@ use wardkey_policy::{LabelSet, Permission, Source};
 
 use crate::sessions::begun_calls::BegunCall;
 use crate::sessions::budgets::{Day, allowance};
+use crate::sessions::owners;
 use crate::sessions::runs::Run;
 use crate::sessions::session;
 use crate::{
@@ -44,7 +45,7 @@ impl AgentOperations<'_> {
         let labelling = self
             .gate
             .queue(caller, Permission::Act, prefetch, move |tx, caller| {
-                session::enter(tx, &turn)?;
+                owners::enter(tx, &turn)?;
                 session::expose_to_history(
                     tx,
                     caller,
@@ -89,7 +90,7 @@ impl AgentOperations<'_> {
                 .prefetch(|| turn.records(caller.name()))
                 .deferred_commit(),
             move |tx, caller| {
-                session::enter(tx, &turn)?;
+                owners::enter(tx, &turn)?;
                 let agent = caller.name();
                 let mut run = Run::open(tx, &turn)?;
                 if follows_person {

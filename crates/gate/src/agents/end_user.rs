@@ -6,7 +6,7 @@ use wardkey_policy::record::{Asker, EndUserAnswer, Respondent, Step};
 use wardkey_policy::{CallDigest, Permission};
 
 use crate::actions::remembered;
-use crate::sessions::session;
+use crate::sessions::owners;
 use crate::{
     ActionId, AgentOperations, Caller, GateError, Result, ReviewDecision, Summary, Turn, limits,
 };
@@ -63,7 +63,7 @@ impl AgentOperations<'_> {
 
                 let call = record.pending_call(tx)?;
                 let end_user = end_user.or(call.end_user.clone());
-                session::enter(
+                owners::enter(
                     tx,
                     &Turn::of(&call)?
                         .for_user(end_user.clone())?

@@ -7,7 +7,7 @@ use wardkey_policy::action::State;
 use crate::actions::held;
 use crate::actions::record::ActionRecord;
 use crate::actions::summary::Detail;
-use crate::sessions::session;
+use crate::sessions::owners;
 use crate::{AgentOperations, Caller, Result, Summary, Turn};
 
 const MAX_PLAIN_NAME_BYTES: usize = 64;
@@ -93,7 +93,7 @@ impl AgentOperations<'_> {
     pub async fn held_calls(self, caller: &Caller, turn: &Turn) -> Result<HeldCalls> {
         let turn = turn.tags(&self.gate.tagger(caller), caller);
         let read = self.gate.read(caller, Permission::Act, move |view, _| {
-            session::confirm_owner(view, &turn)?;
+            owners::confirm(view, &turn)?;
             let records = held::unfinished(view, &turn.session)?;
             if records
                 .iter()

@@ -7,6 +7,7 @@ use wardkey_policy::{Label, LabelSet, Permission, Source};
 
 use crate::notices::announce;
 use crate::sessions::inputs::STATUS;
+use crate::sessions::owners;
 use crate::sessions::runs::Run;
 use crate::sessions::session::{self, LOOKBACK, Session};
 use crate::sessions::stores;
@@ -61,7 +62,7 @@ impl AgentOperations<'_> {
             .collect::<Result<Vec<_>>>()?;
         self.gate
             .write(caller, Permission::Act, move |tx, caller| {
-                session::enter(tx, &turn)?;
+                owners::enter(tx, &turn)?;
                 let is_from_user = channel == Channel::User;
                 let is_trusted = policies
                     .active(tx)?
@@ -116,7 +117,7 @@ impl AgentOperations<'_> {
         let stores = Vec::from_iter(stores.iter().map(|store| stores::tag(&tagger, store)));
         self.gate
             .write(caller, Permission::Act, move |tx, caller| {
-                session::enter(tx, &turn)?;
+                owners::enter(tx, &turn)?;
                 // A session that has made calls has the labels of its own history, without those of
                 // calls that never ran.
                 if Session::load(tx, &turn.session)?.calls.is_empty() {

@@ -12,9 +12,10 @@ use crate::actions::record::ActionRecord;
 use crate::actions::summary::Detail;
 use crate::controls::halts;
 use crate::gate::on_behalf;
+use crate::sessions::owners;
 use crate::sessions::runs::Run;
-use crate::sessions::session::{self, Session};
-use crate::sessions::values::{Stored, get, put};
+use crate::sessions::session::Session;
+use crate::sessions::values::{get, has, put};
 use crate::sessions::{budgets, tags};
 use crate::{
     ActionId, ActivePolicy, AgentOperations, Caller, Pending, Result, Summary, Turn, record_keys,
@@ -69,10 +70,7 @@ impl AgentView<'_> {
 
     /// Whether there is an unexpired value under `key`.
     pub fn has(&self, key: &str) -> Result<bool> {
-        let stored = self
-            .view
-            .get::<Stored>(&name(&self.tagger, self.caller, key))?;
-        stored.map_or(Ok(false), |stored| Ok(!stored.has_expired(self.view)?))
+        has(self.view, &name(&self.tagger, self.caller, key))
     }
 
     /// The value under `key`, read as JSON. A value of another shape counts as absent.
@@ -127,7 +125,7 @@ impl AgentView<'_> {
     /// Gives what the run's model calls have come to.
     pub fn admit(&self, turn: &Turn, is_step: bool) -> Result<Spend> {
         let turn = turn.tags(&self.tagger, self.caller);
-        session::confirm_owner(self.view, &turn)?;
+        owners::confirm(self.view, &turn)?;
         // A settlement may still be on its way to the disk, so all else is left to the reservation.
         let usage = Run::open(self.view, &turn)?.usage.settled();
         if is_step {

@@ -37,7 +37,7 @@ impl AgentOperations<'_> {
                     DAYS_REMEMBERED,
                     "",
                 )?;
-                enqueue(tx, format!("msg_{tag:.32}"), to, &body)
+                enqueue(tx, format!("msg_{tag:.32}"), to, &body, Some(session))
             })
             .await
     }

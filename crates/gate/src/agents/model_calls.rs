@@ -1,17 +1,18 @@
 //! Records a model's answers, as hashes, and the runs of processors. These records authorize
 //! nothing.
 
+use wardkey_evidence::Hash;
 use wardkey_ledger::{Private, Transaction};
 use wardkey_policy::Permission;
 use wardkey_policy::record::{Completion, Ending, Exchange, Notice, PipelineRun, Trace};
 
 use crate::notices::announce;
-use crate::sessions::tags;
+use crate::sessions::{owners, tags};
 use crate::{AgentOperations, Caller, Charge, Pending, Result, Turn, limits, record_keys};
 
 const MAX_CALL_IDS: usize = 256;
 
-/// One answer of a model. The fields are [`Completion`]'s.
+/// One answer of a model. The fields are those of [`Completion`] and of its private [`Exchange`].
 #[derive(Debug)]
 #[expect(missing_docs, reason = "they are documented there")]
 pub struct ModelCall {
@@ -23,9 +24,24 @@ pub struct ModelCall {
     pub ending: Option<Ending>,
     pub processors: Vec<Trace>,
     pub provider_calls: Vec<String>,
+    pub config: Option<u32>,
+    pub micros: Option<u64>,
     pub charge: Charge,
-    /// The part that is kept private.
-    pub exchange: Exchange,
+    pub request_hash: Option<Hash>,
+    pub response_hash: Hash,
+    pub call_ids: Vec<String>,
+    pub blocked: Option<String>,
+}
+
+/// Processors that ran apart from any model call of the server's. The fields are [`PipelineRun`]'s.
+#[derive(Debug, Default)]
+#[expect(missing_docs, reason = "they are documented there")]
+pub struct ProcessorRun {
+    pub processors: Vec<Trace>,
+    pub config: Option<u32>,
+    pub charge: Option<Charge>,
+    pub cost_nanousd: Option<u64>,
+    pub blocked: Option<String>,
 }
 
 impl AgentOperations<'_> {
@@ -46,9 +62,20 @@ impl AgentOperations<'_> {
             ending,
             processors,
             provider_calls,
+            config,
+            micros,
             charge,
-            exchange,
+            request_hash,
+            response_hash,
+            call_ids,
+            blocked,
         } = call;
+        let exchange = Exchange {
+            request_hash,
+            response_hash,
+            call_ids,
+            occasion: Some(turn.occasion(blocked)),
+        };
         limits::count("call_ids", exchange.call_ids.len(), MAX_CALL_IDS)?;
         for id in &exchange.call_ids {
             limits::label("call_ids", id)?;
@@ -70,6 +97,8 @@ impl AgentOperations<'_> {
             ending,
             processors,
             provider_calls,
+            config,
+            micros,
         };
         let begun = charge
             .reservation
@@ -80,6 +109,7 @@ impl AgentOperations<'_> {
             .prefetch(|| turn.records(caller.name()).chain(begun));
         let is_the_servers = charge.reservation.is_some();
         let record = move |tx: &mut Transaction<'_>, caller: &Caller| {
+            owners::enter(tx, &turn)?;
             let is_written_off = charge.is_written_off(tx)?;
             if is_written_off {
                 completion.charged = None;
@@ -121,22 +151,26 @@ impl AgentOperations<'_> {
         self,
         caller: &Caller,
         turn: &Turn,
-        processors: Vec<Trace>,
-        charge: Option<Charge>,
+        run: ProcessorRun,
     ) -> Result<Pending<()>> {
+        let charge = run.charge;
+        let private = Private::erasable(&turn.occasion(run.blocked))?;
         let turn = turn.tags(&self.gate.tagger(caller), caller);
         let notice = Notice::PipelineRan(PipelineRun {
             session: turn.session,
             run: turn.named_run,
             charged: charge.as_ref().map(|charge| charge.spend),
-            processors,
+            cost_nanousd: run.cost_nanousd,
+            processors: run.processors,
+            config: run.config,
         });
         self.gate.queue(
             caller,
             Permission::Act,
             self.gate.prefetch(|| turn.records(caller.name())),
             move |tx, caller| {
-                announce(tx, notice, caller.actor(), None)?;
+                owners::enter(tx, &turn)?;
+                announce(tx, notice, caller.actor(), Some(private))?;
                 if let Some(charge) = charge {
                     charge.settle(tx, caller.name(), &turn)?;
                 }

@@ -18,6 +18,12 @@ pub struct Halt {
     /// Whether the server started the halt, because the ledger has lost events.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_rollback: bool,
+    /// Why, unless that is erased. The record does not hold it.
+    #[serde(skip)]
+    pub reason: Option<String>,
+    /// The position of the event that has the reason.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) seq: Option<u64>,
 }
 
 /// Whether a halt stops the agent of this name.

@@ -1,11 +1,13 @@
 //! Messages that must reach somebody outside, at least once, through restarts.
 
 use serde::{Deserialize, Serialize};
-use wardkey_evidence::Timestamp;
-use wardkey_ledger::{Sealed, Transaction};
+use wardkey_evidence::{Hash, Timestamp};
+use wardkey_ledger::{Index, Sealed, Transaction};
 
 use crate::{Result, limits, record_keys};
 
+/// The status under which a session's messages are listed.
+const STATUS: &str = "letter";
 const MAX_MESSAGES: usize = 100_000;
 const MAX_ATTEMPTS: u32 = 12;
 /// The wait after the first attempt. Each later one is three times as long, up to a day.
@@ -40,6 +42,9 @@ pub(crate) struct Stored {
     pub(crate) body: Sealed,
     attempts: u32,
     pub(crate) due: Timestamp,
+    /// The session whose data the message holds, if it holds any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    session: Option<Hash>,
 }
 
 impl Stored {
@@ -47,10 +52,29 @@ impl Stored {
     pub(crate) fn name(&self) -> String {
         record_keys::outbox_message(self.due, &self.id)
     }
+
+    fn save(&self, tx: &mut Transaction<'_>) -> Result<()> {
+        let Some(session) = self.session else {
+            return Ok(tx.put(self.name(), self)?);
+        };
+        let index = Index {
+            status: STATUS.into(),
+            owner: format!("{session:.32}"),
+            due: None,
+        };
+        Ok(tx.put_indexed(self.name(), self, index)?)
+    }
 }
 
-/// Adds a message that is due at once, or refuses if the outbox is full.
-pub fn enqueue(tx: &mut Transaction<'_>, id: String, to: String, body: &str) -> Result<()> {
+/// Adds a message that is due at once, or refuses if the outbox is full. A message that holds a
+/// `session`'s data is erased with that session.
+pub fn enqueue(
+    tx: &mut Transaction<'_>,
+    id: String,
+    to: String,
+    body: &str,
+    session: Option<Hash>,
+) -> Result<()> {
     limits::count_up(
         tx,
         record_keys::OUTBOX_COUNT,
@@ -63,8 +87,22 @@ pub fn enqueue(tx: &mut Transaction<'_>, id: String, to: String, body: &str) -> 
         to,
         attempts: 0,
         due: tx.now(),
+        session,
     };
-    Ok(tx.put(outbox_message.name(), &outbox_message)?)
+    outbox_message.save(tx)
+}
+
+/// Removes up to `limit` of a session's messages, and gives how many.
+pub(crate) fn erase(tx: &mut Transaction<'_>, session: &Hash, limit: usize) -> Result<usize> {
+    let end = format!("{}{}", record_keys::OUTBOX, char::MAX);
+    let names = tx.list(&[STATUS], Some(&format!("{session:.32}")), &end, limit)?;
+    for name in &names {
+        if tx.has(name)? {
+            tx.remove(name.clone());
+            limits::count_down(tx, record_keys::OUTBOX_COUNT)?;
+        }
+    }
+    Ok(names.len())
 }
 
 /// Takes the message under the key `name` for one attempt. Unless that attempt is the last, the
@@ -81,7 +119,7 @@ pub(crate) fn take(tx: &mut Transaction<'_>, name: String) -> Result<Option<Outb
     stored.due = tx.now().plus_seconds(wait);
     let next = (stored.attempts < MAX_ATTEMPTS).then(|| stored.name());
     match &next {
-        Some(next) => tx.put(next.clone(), &stored)?,
+        Some(_) => stored.save(tx)?,
         None => limits::count_down(tx, record_keys::OUTBOX_COUNT)?,
     }
     Ok(Some(OutboxMessage {

@@ -21,6 +21,9 @@ pub struct ActivePolicy {
     pub id: PolicyId,
     /// The compiled policy.
     pub policy: Arc<Policy>,
+    /// The digest of the policy in the server's config file, if that governs this workspace and is
+    /// another policy.
+    pub other_in_file: Option<Hash>,
     /// The position of the event that activated the policy.
     pub(crate) seq: u64,
 }
@@ -41,7 +44,7 @@ pub struct PolicyCache(Arc<Mutex<HashMap<Workspace, Arc<Policy>>>>);
 impl PolicyCache {
     /// The policy that is active in `view`. It is compiled only if the cache does not have it.
     pub fn active(&self, view: &View<'_>) -> Result<ActivePolicy> {
-        let Stored { id, seq, .. } = view
+        let Stored { id, seq, file } = view
             .get(record_keys::POLICY)?
             .ok_or_else(|| GateError::damaged("no policy is active"))?;
         let cached = self
@@ -58,7 +61,12 @@ impl PolicyCache {
         };
         let policy =
             policy.ok_or_else(|| GateError::damaged("the active policy cannot be read"))?;
-        Ok(ActivePolicy { id, policy, seq })
+        Ok(ActivePolicy {
+            id,
+            policy,
+            other_in_file: file.filter(|file| *file != id.digest),
+            seq,
+        })
     }
 
     /// The policy that was active when this process last looked. It may be out of date.

@@ -41,6 +41,8 @@ pub(crate) fn record(
             by: Actor::server().id,
             since: tx.now(),
             is_rollback: true,
+            reason: None,
+            seq: None,
         },
     )?;
     if is_gone {

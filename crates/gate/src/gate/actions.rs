@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
-use wardkey_ledger::{View, Wanted};
+use wardkey_ledger::View;
 use wardkey_policy::Permission;
 use wardkey_policy::action::State;
 
@@ -12,12 +12,10 @@ use crate::actions::approvals::cancel;
 use crate::actions::record::{ActionRecord, DISPATCHED, MEMORY_STATUSES};
 use crate::actions::summary::Detail;
 use crate::actions::waiting::LEASE_SECONDS;
-use crate::{ActionId, Caller, Gate, GateError, Result, Summary, limits, record_keys};
+use crate::{ActionId, Caller, Gate, Result, Summary, limits, record_keys};
 
 /// The longest that one request of the action API waits.
 pub const MAX_WAIT: Duration = Duration::from_secs(LEASE_SECONDS as u64);
-const DEFAULT_PAGE: usize = 50;
-const MAX_PAGE: usize = 500;
 
 /// Which actions to list.
 #[derive(Clone, Debug, Default)]
@@ -30,17 +28,6 @@ pub struct Filter {
     pub before: Option<ActionId>,
     /// Whether to leave out the writes to memory that ran with no review.
     pub hides_memory: bool,
-    /// The most actions to list.
-    pub limit: Option<usize>,
-}
-
-/// One page of actions, newest first.
-#[derive(Debug)]
-pub struct Page {
-    /// The actions.
-    pub actions: Vec<Summary>,
-    /// The [`Filter::before`] that gives the next page, if there is one.
-    pub next: Option<ActionId>,
 }
 
 impl Gate {
@@ -72,48 +59,6 @@ impl Gate {
             }
         }
         self.current(caller, id, Detail::Call).await
-    }
-
-    /// Lists the actions that the caller may see.
-    pub async fn actions(&self, caller: &Caller, filter: Filter) -> Result<Page> {
-        let limit = filter.limit.unwrap_or(DEFAULT_PAGE);
-        if !(1..=MAX_PAGE).contains(&limit) {
-            return Err(GateError::Invalid(format!(
-                "`limit` is 1 to {MAX_PAGE}; ask for older ones with `before`"
-            )));
-        }
-        self.read(caller, Permission::ReadOwn, move |view, caller| {
-            let agent = filter.agent.as_deref().or(caller.confined_to());
-            let is_allowed = caller.confined_to().is_none_or(|name| agent == Some(name));
-            let keys = if is_allowed {
-                keys(
-                    view,
-                    &Filter {
-                        agent: agent.map(str::to_owned),
-                        ..filter.clone()
-                    },
-                    limit + 1,
-                )?
-            } else {
-                Vec::new()
-            };
-            view.prefetch(|| Wanted::records(keys.clone()))?;
-            let summary =
-                |key: &String| Summary::new(view, ActionRecord::load(view, key)?, Detail::Listing);
-            let actions = keys
-                .iter()
-                .take(limit)
-                .map(summary)
-                .collect::<Result<Vec<_>>>()?;
-            Ok(Page {
-                next: actions
-                    .last()
-                    .filter(|_| keys.len() > limit)
-                    .map(|last| last.id.clone()),
-                actions,
-            })
-        })
-        .await
     }
 
     /// Withdraws an action that has not been claimed.

@@ -112,7 +112,7 @@ impl Caller {
     }
 
     /// The only agent whose actions this caller may see, if it may not see all.
-    pub(crate) fn confined_to(&self) -> Option<&str> {
+    pub fn confined_to(&self) -> Option<&str> {
         (self.key().role == Role::Agent).then(|| self.name())
     }
 

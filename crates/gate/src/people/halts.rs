@@ -2,7 +2,7 @@
 
 use wardkey_ledger::View;
 use wardkey_policy::Permission;
-use wardkey_policy::record::Notice;
+use wardkey_policy::record::{Notice, Remark};
 
 use crate::identity::keys::MAX_KEYS;
 use crate::notices::{announce, remark};
@@ -16,21 +16,19 @@ impl PeopleOperations<'_> {
             .write(caller, Permission::Halt, move |tx, caller| {
                 let key = checked_key(tx, agent.as_deref())?;
                 if !tx.has(&key)? {
-                    tx.put(
-                        key,
-                        &Halt {
-                            agent: agent.clone(),
-                            by: caller.name().to_owned(),
-                            since: tx.now(),
-                            is_rollback: false,
-                        },
-                    )?;
-                    announce(
-                        tx,
-                        Notice::HaltStarted { agent },
-                        caller.actor(),
-                        Some(remark(reason)?),
-                    )?;
+                    let notice = Notice::HaltStarted {
+                        agent: agent.clone(),
+                    };
+                    let (_, seq) = announce(tx, notice, caller.actor(), Some(remark(reason)?))?;
+                    let halt = Halt {
+                        agent,
+                        by: caller.name().to_owned(),
+                        since: tx.now(),
+                        is_rollback: false,
+                        reason: None,
+                        seq: Some(seq),
+                    };
+                    tx.put(key, &halt)?;
                 }
                 Ok(())
             })
@@ -67,7 +65,13 @@ impl PeopleOperations<'_> {
     pub async fn halts(self, caller: &Caller) -> Result<Vec<Halt>> {
         self.gate
             .read(caller, Permission::ReadAll, |view, _| {
-                Ok(view.under(record_keys::HALTS, MAX_KEYS)?)
+                let mut halts = view.under::<Halt>(record_keys::HALTS, MAX_KEYS)?;
+                for halt in &mut halts {
+                    let remark = halt.seq.map(|seq| view.private::<Remark>(seq));
+                    let reason = remark.transpose()?.flatten().map(|remark| remark.reason);
+                    halt.reason = reason.filter(|reason| !reason.is_empty());
+                }
+                Ok(halts)
             })
             .await
     }

@@ -2,6 +2,7 @@
 
 pub(crate) mod accounts;
 pub(crate) mod halts;
+pub(crate) mod invitations;
 pub(crate) mod labels;
 pub(crate) mod playground;
 pub(crate) mod review;

@@ -32,6 +32,9 @@ pub trait Toolbox: Send + Sync {
     /// Whether the server runs `tool` itself.
     fn serves(&self, tool: &str) -> bool;
 
+    /// Whether `tool` takes an action back from the snapshot that was kept of it.
+    fn needs_snapshot(&self, tool: &str) -> bool;
+
     /// What a tool meant by the result that was recorded for it.
     fn value(&self, result: Json) -> Json;
 }
@@ -56,6 +59,7 @@ impl PeopleOperations<'_> {
         whole_run: bool,
         toolbox: Arc<dyn Toolbox>,
     ) -> Result<Vec<Reversal>> {
+        let tagger = self.gate.tagger(caller);
         let policies = self.gate.policies.clone();
         self.gate
             .read(caller, Permission::ReadAll, move |view, caller| {
@@ -67,7 +71,7 @@ impl PeopleOperations<'_> {
                     vec![named]
                 };
                 let reversal = |original| {
-                    let call = compensation(view, &policy, &original, toolbox.as_ref())?;
+                    let call = compensation(view, &tagger, &policy, &original, toolbox.as_ref())?;
                     Ok(Reversal {
                         original: Summary::new(view, original, Detail::Listing)?,
                         call,
@@ -114,10 +118,11 @@ impl PeopleOperations<'_> {
                     let is_granted = is_callers && authorizer.claim_afresh(tx, &mut undo, claim)?;
                     (undo, is_granted)
                 } else {
-                    let call = compensation(tx, &policy.policy, &original, toolbox.as_ref())?
-                        .map_err(|why| {
-                            GateError::Conflict(format!("{id} cannot be undone: {why}"))
-                        })?;
+                    let call =
+                        compensation(tx, &tagger, &policy.policy, &original, toolbox.as_ref())?
+                            .map_err(|why| {
+                                GateError::Conflict(format!("{id} cannot be undone: {why}"))
+                            })?;
                     let (mut undo, _) =
                         Request::new(&tagger, caller, call, None)?.enter(tx, authorizer, &[])?;
                     original.set_undo(tx, undo.id().clone())?;
@@ -176,6 +181,7 @@ fn snapshot_key(tagger: &Tagger, id: &ActionId) -> String {
 /// The call that takes `original` back, or the reason why there is none.
 fn compensation(
     view: &View<'_>,
+    tagger: &Tagger,
     policy: &Policy,
     original: &ActionRecord,
     toolbox: &dyn Toolbox,
@@ -218,6 +224,13 @@ fn compensation(
         proposal.call,
         result,
     );
+    if call
+        .as_ref()
+        .is_ok_and(|call| toolbox.needs_snapshot(&call.tool))
+        && !values::has(view, &snapshot_key(tagger, original.id()))?
+    {
+        return Ok(Err("what it replaced has expired, or was erased".to_owned()));
+    }
     Ok(call.and_then(|call| {
         if toolbox.serves(&call.tool) {
             Ok(call)

@@ -1,5 +1,7 @@
-//! What the server does on nobody's behalf: deadlines, retention, rollback checks and the outbox.
+//! What the server does on nobody's behalf: deadlines, retention, rollback checks, the outbox
+//! and the record of its config.
 
+mod configs;
 mod dispatches;
 pub(crate) mod outbox;
 pub(crate) mod rollback;

@@ -21,6 +21,8 @@ pub struct Destination {
     pub model: String,
     /// The upstream's name.
     pub provider: String,
+    /// The version of the config that has the upstream.
+    pub config: Option<u32>,
 }
 
 /// All that is needed to record a call whose process has stopped.
@@ -66,6 +68,8 @@ impl BegunCall {
             ending: Some(Ending::Failed),
             processors: Vec::new(),
             provider_calls: Vec::new(),
+            config: call.destination.config,
+            micros: None,
         });
         let agent = call.actor.id.clone();
         announce(tx, notice, call.actor, None)?;

@@ -8,17 +8,15 @@ use crate::{Result, record_keys};
 /// The status under which a session's inputs are listed.
 pub(crate) const STATUS: &str = "input";
 
-const MAX_INPUTS_IN_A_SESSION: usize = 1_000_000;
-
-/// Erases the texts that a session was told. Its labels stay.
-pub(crate) fn erase(tx: &mut Transaction<'_>, session: &Hash) -> Result<()> {
-    let owner = format!("{session:.32}");
+/// Erases up to `limit` of the texts that a session was told, and gives how many. Its labels stay.
+pub(crate) fn erase(tx: &mut Transaction<'_>, session: &Hash, limit: usize) -> Result<usize> {
     let end = format!("{}{}", record_keys::INPUTS, char::MAX);
-    for name in tx.list(&[STATUS], Some(&owner), &end, MAX_INPUTS_IN_A_SESSION)? {
-        if let Some(seq) = tx.get::<u64>(&name)? {
+    let names = tx.list(&[STATUS], Some(&format!("{session:.32}")), &end, limit)?;
+    for name in &names {
+        if let Some(seq) = tx.get::<u64>(name)? {
             tx.erase(seq);
         }
-        tx.remove(name);
+        tx.remove(name.clone());
     }
-    Ok(())
+    Ok(names.len())
 }

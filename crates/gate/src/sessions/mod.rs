@@ -3,6 +3,7 @@
 pub(crate) mod begun_calls;
 pub(crate) mod budgets;
 pub(crate) mod inputs;
+pub(crate) mod owners;
 pub(crate) mod runs;
 pub(crate) mod session;
 pub(crate) mod stores;

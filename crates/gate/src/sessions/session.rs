@@ -8,9 +8,8 @@ use wardkey_ledger::{Transaction, View};
 use wardkey_policy::record::{Channel, Notice};
 use wardkey_policy::{Label, LabelSet, Labels, Policy, Source};
 
-use super::turn::TurnTags;
 use crate::notices::announce;
-use crate::{ActionId, Caller, GateError, Result, limits, record_keys};
+use crate::{ActionId, Caller, Result, limits, record_keys};
 
 /// How many of a session's latest inputs, and how many of its latest calls, can vouch for a value.
 pub(crate) const LOOKBACK: usize = 256;
@@ -19,7 +18,10 @@ pub(crate) const LOOKBACK: usize = 256;
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Session {
     /// A keyed hash of the first end user that a request named.
-    end_user: Option<Hash>,
+    pub(super) end_user: Option<Hash>,
+    /// That user's tag across sessions. An erasure removes it, and formats before 6 lack it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) user: Option<Hash>,
     pub(crate) labels: Labels,
     /// The positions of the session's `input_received` events, the newest first.
     pub(crate) inputs: VecDeque<u64>,
@@ -65,36 +67,6 @@ impl Session {
 pub(crate) fn note<T>(list: &mut VecDeque<T>, item: T) {
     list.push_front(item);
     list.truncate(LOOKBACK);
-}
-
-/// Refuses a request that names another end user than its session's.
-pub(crate) fn confirm_owner(view: &View<'_>, turn: &TurnTags) -> Result<()> {
-    load_if_unowned(view, turn)?;
-    Ok(())
-}
-
-/// Refuses a request that names another end user than its session's. A session that has no end user
-/// yet gets the request's.
-pub(crate) fn enter(tx: &mut Transaction<'_>, turn: &TurnTags) -> Result<()> {
-    if let Some(mut session) = load_if_unowned(tx, turn)? {
-        session.end_user = turn.end_user;
-        session.save(tx, &turn.session)?;
-    }
-    Ok(())
-}
-
-/// Loads the session if the request names an end user and the session has none yet. Refuses the
-/// request if the session has another end user.
-fn load_if_unowned(view: &View<'_>, turn: &TurnTags) -> Result<Option<Session>> {
-    let Some(asking) = turn.end_user else {
-        return Ok(None);
-    };
-    let session = Session::load(view, &turn.session)?;
-    match session.end_user {
-        Some(owner) if owner != asking => Err(GateError::ForeignSession),
-        Some(_) => Ok(None),
-        None => Ok(Some(session)),
-    }
 }
 
 /// Labels a session for texts that the ledger does not have. An event is recorded only if the

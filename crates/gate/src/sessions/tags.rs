@@ -12,8 +12,19 @@ pub(crate) fn session(tagger: &Tagger, agent: &Caller, session: &str) -> Hash {
 }
 
 /// The tag of a session of the agent with this name.
-pub(crate) fn session_of(tagger: &Tagger, agent: &str, session: &str) -> Hash {
+pub fn session_of(tagger: &Tagger, agent: &str, session: &str) -> Hash {
     tagger.tag("session", &[agent.as_bytes(), session.as_bytes()])
+}
+
+/// The tag of an end user, which is the same in all of a workspace's sessions.
+pub fn user(tagger: &Tagger, end_user: &str) -> Hash {
+    tagger.tag("user", &[end_user.as_bytes()])
+}
+
+/// The tag of an end user as the owner of one session. It links no two sessions, so it outlasts an
+/// erasure.
+pub(crate) fn owner(tagger: &Tagger, session: &Hash, end_user: &str) -> Hash {
+    tagger.tag("end_user", &[session.as_bytes(), end_user.as_bytes()])
 }
 
 /// The tag of a run in a session.

@@ -3,12 +3,12 @@
 use wardkey_evidence::Hash;
 use wardkey_ledger::Tagger;
 use wardkey_policy::Call;
+use wardkey_policy::record::Occasion;
 
 use super::tags;
 use crate::{Caller, Result, limits, record_keys};
 
-/// The session, run and end user of a request. Only keyed hashes of them are kept, since a request
-/// may belong to no action that could be erased.
+/// The session, run and end user of a request. Records hold only keyed hashes of them.
 #[derive(Clone, Debug)]
 pub struct Turn {
     session: String,
@@ -90,6 +90,16 @@ impl Turn {
         }
     }
 
+    /// The turn's names, for a private payload.
+    pub(crate) fn occasion(&self, blocked: Option<String>) -> Occasion {
+        Occasion {
+            session: self.session.clone(),
+            run: self.parent_run.clone().or_else(|| self.run.clone()),
+            end_user: self.end_user.clone(),
+            blocked,
+        }
+    }
+
     /// Hashes the turn's names for storage. A sub-agent that names no run of its own uses its
     /// parent's.
     pub(crate) fn tags(&self, tagger: &Tagger, caller: &Caller) -> TurnTags {
@@ -105,7 +115,8 @@ impl Turn {
             end_user: self
                 .end_user
                 .as_ref()
-                .map(|user| tagger.tag("end_user", &[session.as_bytes(), user.as_bytes()])),
+                .map(|user| tags::owner(tagger, &session, user)),
+            user: self.end_user.as_ref().map(|user| tags::user(tagger, user)),
         }
     }
 }
@@ -118,7 +129,10 @@ pub(crate) struct TurnTags {
     /// Absent if the run is the whole session.
     pub(crate) named_run: Option<Hash>,
     pub(crate) parent_run: Option<Hash>,
+    /// The end user's tag as the session's owner.
     pub(crate) end_user: Option<Hash>,
+    /// The end user's tag across sessions.
+    pub(crate) user: Option<Hash>,
     pub(crate) window_seconds: Option<u32>,
 }
 

@@ -12,8 +12,6 @@ use crate::{GateError, Result, record_keys};
 /// The status under which a session's values are listed.
 const STATUS: &str = "memo";
 
-const MAX_VALUES_IN_A_SESSION: usize = 1_000_000;
-
 /// How long after a value was due, and not surely old, it is looked at again.
 const RECHECK_DAYS: u32 = 1;
 
@@ -34,7 +32,7 @@ struct Kept {
 }
 
 impl Stored {
-    pub(crate) fn has_expired(&self, view: &View<'_>) -> Result<bool> {
+    fn has_expired(&self, view: &View<'_>) -> Result<bool> {
         if view.now() < self.expires_at {
             return Ok(false);
         }
@@ -58,6 +56,12 @@ impl Stored {
         };
         Ok(tx.put_indexed(name, self, index)?)
     }
+}
+
+/// Whether there is a value under `name` that has not expired.
+pub(crate) fn has(view: &View<'_>, name: &str) -> Result<bool> {
+    let stored = view.get::<Stored>(name)?;
+    stored.map_or(Ok(false), |stored| Ok(!stored.has_expired(view)?))
 }
 
 /// Decrypts the value under `name`, unless it is missing or has expired.
@@ -124,12 +128,16 @@ pub(crate) fn expire(tx: &mut Transaction<'_>, name: &str) -> Result<()> {
     Ok(())
 }
 
-/// Removes all of a session's values.
-pub(crate) fn erase(tx: &mut Transaction<'_>, session: &Hash) -> Result<()> {
-    let owner = format!("{session:.32}");
+/// The keys of up to `limit` of a session's values.
+pub(crate) fn list(view: &View<'_>, session: &Hash, limit: usize) -> Result<Vec<String>> {
     let end = format!("{}{}", record_keys::VALUES, char::MAX);
-    for name in tx.list(&[STATUS], Some(&owner), &end, MAX_VALUES_IN_A_SESSION)? {
-        tx.remove(name);
-    }
-    Ok(())
+    Ok(view.list(&[STATUS], Some(&format!("{session:.32}")), &end, limit)?)
+}
+
+/// Removes up to `limit` of a session's values, and gives how many.
+pub(crate) fn erase(tx: &mut Transaction<'_>, session: &Hash, limit: usize) -> Result<usize> {
+    let names = list(tx, session, limit)?;
+    let count = names.len();
+    names.into_iter().for_each(|name| tx.remove(name));
+    Ok(count)
 }

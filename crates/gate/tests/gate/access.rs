@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use wardkey_gate::ReviewDecision::Approve;
-use wardkey_gate::{Caller, Filter, GateError, Review};
+use wardkey_gate::{Caller, GateError, Review};
 use wardkey_policy::Role;
 use wardkey_policy::action::State;
 use wardkey_policy::record::Status;
-use wardkey_query::BundleOptions;
-use wardkey_query::GateQueries;
+use wardkey_query::{BundleOptions, GateQueries, Question, Search};
 
 use crate::shop::{Shop, answer, call, caller, propose, result, token};
 
@@ -63,18 +62,21 @@ async fn another_agent_or_workspace_cannot_see_or_touch_an_action() {
             "{refusals:?}"
         );
         for agent in [None, Some("support".to_owned())] {
+            let question = Question {
+                agent,
+                ..Question::default()
+            };
+            let search = Search {
+                question,
+                ..Search::default()
+            };
             assert!(
-                gate.actions(
-                    stranger,
-                    Filter {
-                        agent,
-                        ..Filter::default()
-                    }
-                )
-                .await
-                .unwrap()
-                .actions
-                .is_empty()
+                gate.queries()
+                    .search(stranger, search)
+                    .await
+                    .unwrap()
+                    .rows
+                    .is_empty()
             );
         }
         assert_ne!(
@@ -208,21 +210,22 @@ async fn pages_cover_each_action_once_newest_first() {
     for state in [None, Some(State::Pending)] {
         let (mut listed, mut before) = (Vec::new(), None);
         loop {
+            let search = Search {
+                question: Question {
+                    state,
+                    ..Question::default()
+                },
+                before,
+                limit: Some(2),
+                ..Search::default()
+            };
             let page = shop
                 .gate
-                .actions(
-                    &shop.agent,
-                    Filter {
-                        hides_memory: false,
-                        state,
-                        agent: None,
-                        before,
-                        limit: Some(2),
-                    },
-                )
+                .queries()
+                .search(&shop.agent, search)
                 .await
                 .unwrap();
-            listed.extend(page.actions.into_iter().map(|action| action.id));
+            listed.extend(page.rows.into_iter().map(|row| row.summary.id));
             let Some(next) = page.next else { break };
             before = Some(next);
         }

@@ -61,9 +61,13 @@ impl Shop {
             is_step: reservation.is_none(),
             reservation,
         };
+        let processors = wardkey_gate::ProcessorRun {
+            charge: Some(charge),
+            ..Default::default()
+        };
         self.gate
             .for_agents()
-            .record_pipeline_run(&self.agent, &turn(run), Vec::new(), Some(charge))
+            .record_pipeline_run(&self.agent, &turn(run), processors)
             .unwrap()
             .committed()
             .await
@@ -77,6 +81,7 @@ async fn a_model_call_that_a_stop_cuts_off_is_recorded_once_with_its_reservation
     let destination = Destination {
         model: "large".to_owned(),
         provider: "far".to_owned(),
+        config: None,
     };
     let agents = shop.gate.for_agents();
     let turn = turn("r");

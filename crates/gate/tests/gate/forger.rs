@@ -227,6 +227,7 @@ impl Forged<'_> {
             checkpoint: self.checkpoint.clone(),
             public_key: self.key.public().to_pem(),
             succession: Vec::new(),
+            after: None,
         };
         let lines = [header.to_line()]
             .into_iter()

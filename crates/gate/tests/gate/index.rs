@@ -5,8 +5,7 @@ use std::sync::{Arc, Mutex};
 use wardkey_gate::ActionId;
 use wardkey_policy::action::State;
 use wardkey_policy::record::Status;
-use wardkey_query::GateQueries;
-use wardkey_query::{AlertKind, Search};
+use wardkey_query::{AlertKind, FoundRuns, GateQueries, Question, RunSearch, Search};
 
 use crate::shop::{Shop, call, in_run, in_session};
 
@@ -30,7 +29,10 @@ async fn find(shop: &Shop, mut search: Search) -> Vec<ActionId> {
 
 fn word(word: &str) -> Search {
     Search {
-        word: Some(word.to_owned()),
+        question: Question {
+            word: Some(word.to_owned()),
+            ..Question::default()
+        },
         ..Search::default()
     }
 }
@@ -63,25 +65,10 @@ async fn a_search_pages_through_every_match_once_and_the_newest_first() {
     assert_eq!(find(&shop, word("a-1")).await.len(), 121);
     assert_eq!(find(&shop, word("120")).await, ids[..1]);
     assert_eq!(find(&shop, word(&other.to_string())).await, [other]);
-    assert_eq!(
-        find(
-            &shop,
-            Search {
-                state: Some(State::Denied),
-                ..word("pay")
-            }
-        )
-        .await,
-        ids[..20]
-    );
+    let mut denied = word("pay");
+    denied.question.state = Some(State::Denied);
+    assert_eq!(find(&shop, denied).await, ids[..20]);
     assert_eq!(find(&shop, word("cha")).await, []);
-    assert!(
-        shop.gate
-            .queries()
-            .search(&shop.agent, Search::default())
-            .await
-            .is_err()
-    );
 }
 
 #[tokio::test]
@@ -91,10 +78,10 @@ async fn runs_and_figures_count_each_action_once() {
         shop.propose(in_run(run, call("pay", amount))).await;
         shop.gate.queries().update_index().await.unwrap();
     }
-    let (runs, _) = shop
+    let FoundRuns { runs, .. } = shop
         .gate
         .queries()
-        .runs(&shop.reviewer, None)
+        .runs(&shop.reviewer, RunSearch::default())
         .await
         .unwrap();
     assert_eq!(
@@ -109,14 +96,8 @@ async fn runs_and_figures_count_each_action_once() {
         .unwrap();
     let now = figures.periods.last().unwrap();
     assert_eq!(
-        (
-            now.allowed,
-            now.held,
-            now.denied,
-            figures.behind,
-            figures.fault.as_deref()
-        ),
-        (1, 1, 1, 0, None)
+        (now.allowed, now.held, now.denied, figures.behind,),
+        (1, 1, 1, 0)
     );
 }
 

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use wardkey_evidence::{Hash, Json, json};
 use wardkey_gate::ReviewDecision::{Approve, Reject};
-use wardkey_gate::{Filter, GateError, ModelCall, Review, ToolResult, Turn};
+use wardkey_gate::{GateError, ModelCall, Review, ToolResult, Turn};
 use wardkey_policy::action::{Effect, EvidenceKind, State};
-use wardkey_policy::record::{Exchange, Outcome, Output, Status};
+use wardkey_policy::record::{Outcome, Output, Status};
 use wardkey_policy::{Call, Cause, Decision};
+use wardkey_query::{GateQueries, Question, Search};
 
 use crate::shop::{
     POLICY, Shop, answer, call, in_session, policy, result, retried, token, with_id,
@@ -174,18 +175,24 @@ async fn silence_becomes_unknown_and_a_late_result_settles_it() {
     let (id, winner) = shop.start(call("pay", 5)).await;
     shop.pass_seconds(10);
     shop.gate.for_server().upkeep().await.unwrap();
+    let question = Question {
+        state: Some(State::Unknown),
+        ..Question::default()
+    };
+    let search = Search {
+        question,
+        ..Search::default()
+    };
     let unknown = shop
         .gate
-        .actions(
-            &shop.admin,
-            Filter {
-                state: Some(State::Unknown),
-                ..Filter::default()
-            },
-        )
+        .queries()
+        .search(&shop.admin, search)
         .await
         .unwrap();
-    assert_eq!(unknown.actions[0].action.effect(), Some(Effect::Unknown));
+    assert_eq!(
+        unknown.rows[0].summary.action.effect(),
+        Some(Effect::Unknown)
+    );
     assert!(shop.attempt(call("pay", 5), &winner).await.permit.is_none());
 
     let settled = shop
@@ -649,11 +656,6 @@ async fn a_waiting_reader_wakes_with_the_review() {
 async fn a_bundle_holds_the_model_response_whichever_was_recorded_first() {
     let shop = Shop::open().await;
     let record = async |model: &str, call_id: &str| {
-        let exchange = Exchange {
-            request_hash: None,
-            response_hash: Hash::of(model),
-            call_ids: vec![call_id.to_owned()],
-        };
         let call = ModelCall {
             provider_calls: Vec::new(),
             cost_nanousd: None,
@@ -664,7 +666,12 @@ async fn a_bundle_holds_the_model_response_whichever_was_recorded_first() {
             provider: None,
             input_tokens: None,
             output_tokens: None,
-            exchange,
+            config: None,
+            micros: None,
+            request_hash: None,
+            response_hash: Hash::of(model),
+            call_ids: vec![call_id.to_owned()],
+            blocked: None,
         };
         let turn = Turn::new("chat".to_owned(), None).unwrap();
         shop.gate

@@ -331,7 +331,7 @@ impl Shop {
         let (mut export, mut text) = (
             self.gate
                 .queries()
-                .export(&self.admin, true, None)
+                .export(&self.admin, true, None, None)
                 .await
                 .unwrap(),
             String::new(),

@@ -92,7 +92,7 @@ impl Notice {
             Self::PolicyActivated(_) | Self::KeyCreated { .. } | Self::WorkspaceCreated { .. } => {
                 Authors::either(Permission::Administer)
             }
-            Self::KeyRevoked { .. } | Self::HaltLifted { .. } => {
+            Self::KeyRevoked { .. } | Self::HaltLifted { .. } | Self::SessionErased { .. } => {
                 Authors::key(Permission::Administer)
             }
             Self::PasskeyEnrolled(_) => Authors::key(Permission::ReadAll),
@@ -103,6 +103,7 @@ impl Notice {
             Self::LabelsCleared { .. } => Authors::key(Permission::Review),
             Self::DefinitionPinned(_) => Authors::either(Permission::ApproveTools),
             Self::DefinitionChanged(_)
+            | Self::ConfigApplied { .. }
             | Self::RollbackDetected { .. }
             | Self::KeyRotated { .. } => Authors::SERVER,
         }

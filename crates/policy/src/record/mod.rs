@@ -17,15 +17,18 @@ use crate::provenance::Origin;
 use crate::{CallDigest, Facts, LabelSet, Role, Verdict};
 
 pub use authors::Authors;
-pub use model::{Completion, Conduct, Ending, Phase, PipelineRun, Trace};
-pub use private::{Exchange, Input, Observation, Output, Proposal, Reasoning, Remark, Respondent};
+pub use model::{Completion, Conduct, Costs, Ending, Phase, PipelineRun, Trace};
+pub use private::{
+    Exchange, Input, Observation, Occasion, Output, Proposal, Reasoning, Remark, Respondent,
+};
 pub use review::{Approval, Asker, Consent, EndUserAnswer, Enrolment, Remember, Reuse, Signed};
 
 /// The latest version of the records, and of the meaning of a recorded policy. Version 2 adds
 /// [`Facts::repeat`] and [`Facts::placeholder`]. Version 3 adds [`Completion::provider_calls`] and
 /// an agent's `models`. Version 4 adds [`Facts::strict`]. Version 5 adds answers of end users,
 /// remembered approvals, system prompts, more kinds of origin and of tool, and globs in the catalogue.
-pub const FORMAT: u32 = 5;
+/// Version 6 adds configs, erased sessions, and the [`Occasion`] and time of a model call.
+pub const FORMAT: u32 = 6;
 
 /// What an event says.
 #[derive(Clone, Debug, PartialEq)]
@@ -112,6 +115,14 @@ pub enum Step {
 pub enum Notice {
     /// A policy took over. Private: the policy, which is never erased.
     PolicyActivated(PolicyId),
+    /// The server took up other sections beside its policy. Private: those sections without their
+    /// secrets, which are never erased.
+    ConfigApplied {
+        /// Counts the server's configs, from 1.
+        version: u32,
+        /// The entries that differ from the version before, such as `upstreams.openai`.
+        changed: Vec<String>,
+    },
     /// A key was made.
     KeyCreated {
         /// The key's id.
@@ -157,7 +168,7 @@ pub enum Notice {
     },
     /// A model answered an agent. Private: [`Exchange`].
     ModelCompleted(Completion),
-    /// Processors ran, and the server called no model for the agent.
+    /// Processors ran, and the server called no model for the agent. Private: [`Occasion`].
     PipelineRan(PipelineRun),
     /// Text entered a session other than as an action's result. Private: [`Input`], if the host
     /// sent the text.
@@ -175,6 +186,11 @@ pub enum Notice {
         /// The session's keyed hash, as in [`Subject::session`], or a keyed hash of the store's
         /// name.
         of: Hash,
+    },
+    /// All that was private in a session has been erased.
+    SessionErased {
+        /// The session's keyed hash, as in [`Subject::session`].
+        session: Hash,
     },
     /// A part of a tool server was seen for the first time, or a person approved it. Private: its
     /// definition, which is never erased.
@@ -328,6 +344,12 @@ impl Record {
     /// can.
     fn format(&self) -> u32 {
         match self {
+            Self::Notice(
+                Notice::ModelCompleted(_)
+                | Notice::PipelineRan(_)
+                | Notice::ConfigApplied { .. }
+                | Notice::SessionErased { .. },
+            ) => 6,
             Self::Step(_, Step::PolicyEvaluated(Judgement { facts, verdict, .. }))
                 if verdict.discloses
                     || !verdict.ask.is_reviewer()
@@ -359,7 +381,6 @@ impl Record {
             {
                 2
             }
-            Self::Notice(Notice::ModelCompleted(call)) if !call.provider_calls.is_empty() => 3,
             Self::Step(..) | Self::Notice(_) => 1,
         }
     }

@@ -37,6 +37,85 @@ pub struct Completion {
     /// The tool of each call that the provider ran itself, unjudged.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub provider_calls: Vec<String>,
+    /// The version of the config that the call ran under, if the server made the call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub config: Option<u32>,
+    /// How long the call took, if the server made it. The event is dated at its end.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub micros: Option<u64>,
+}
+
+/// What model calls have cost, in billionths of a dollar, kept apart by how well that is known.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Costs {
+    /// The tokens that providers or hosts reported.
+    pub tokens: u64,
+    /// Reported tokens at a known price.
+    pub known: u64,
+    /// Tokens that Wardkey had to count itself, or a price that it had to guess.
+    pub estimated: u64,
+    /// What budgets were charged beyond those two, for calls that did not reach their end.
+    pub reserved: u64,
+}
+
+impl Costs {
+    /// The sum of each figure.
+    #[must_use]
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            tokens: self.tokens.saturating_add(other.tokens),
+            known: self.known.saturating_add(other.known),
+            estimated: self.estimated.saturating_add(other.estimated),
+            reserved: self.reserved.saturating_add(other.reserved),
+        }
+    }
+}
+
+impl Completion {
+    /// What the call adds to a total. That is nothing if a pipeline's event has its cost.
+    pub fn costs(&self) -> Costs {
+        let charged = self.charged.unwrap_or_default();
+        if self.ending.is_none() && charged == Spend::default() {
+            return Costs::default();
+        }
+        let is_counted = self.input_tokens.or(self.output_tokens).is_some();
+        let is_whole = !matches!(
+            self.ending,
+            Some(Ending::Blocked | Ending::Failed | Ending::Cancelled)
+        );
+        let (known, estimated) = match self.cost_nanousd {
+            Some(cost) if is_counted => (cost, 0),
+            Some(cost) => (0, cost),
+            None if is_counted || is_whole => (0, charged.nanousd),
+            None => (0, 0),
+        };
+        let [input, output] =
+            [self.input_tokens, self.output_tokens].map(Option::unwrap_or_default);
+        Costs {
+            tokens: input.saturating_add(output),
+            known,
+            estimated,
+            reserved: charged.nanousd.saturating_sub(known + estimated),
+        }
+    }
+}
+
+impl PipelineRun {
+    /// What the host's own model call adds to a total.
+    pub fn costs(&self) -> Costs {
+        let charged = self.charged.unwrap_or_default();
+        match self.cost_nanousd {
+            Some(known) => Costs {
+                tokens: charged.tokens,
+                known,
+                ..Costs::default()
+            },
+            None => Costs {
+                estimated: charged.nanousd,
+                ..Costs::default()
+            },
+        }
+    }
 }
 
 crate::worded! {
@@ -69,8 +148,15 @@ pub struct PipelineRun {
     /// [`Completion::charged`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub charged: Option<Spend>,
+    /// That call's cost in billionths of a dollar, if the host gave its tokens and the price is
+    /// known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cost_nanousd: Option<u64>,
     /// The processors that ran, in the order in which they ended.
     pub processors: Vec<Trace>,
+    /// The version of the config that the processors ran under.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub config: Option<u32>,
 }
 
 /// What one processor did in one phase.

@@ -100,4 +100,24 @@ pub struct Exchange {
     pub response_hash: Hash,
     /// The tool calls that the response asked for.
     pub call_ids: Vec<String>,
+    /// Whom the call was for. Formats before 6 do not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub occasion: Option<Occasion>,
+}
+
+/// Where a model call or a run of processors belongs, by name, and why it was blocked.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Occasion {
+    /// The session.
+    pub session: String,
+    /// The run, or for a sub-agent the run that started it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<String>,
+    /// The end user, if the request named one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub end_user: Option<String>,
+    /// The reason of the processor that blocked, if one did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub blocked: Option<String>,
 }

@@ -252,6 +252,7 @@ impl<'a> Runner<'a> {
             end_micros: None,
         });
         let reason = format!("a condition in {phase} could not be evaluated; check its types");
+        self.host.note_block(&reason);
         Err(Interruption::Abort(Box::new(Abort {
             processor: CONDITION.to_owned(),
             phase,

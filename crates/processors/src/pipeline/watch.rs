@@ -90,6 +90,7 @@ impl<'a> Watch<'a> {
             Stop::Abort { reason, metadata } => (Conduct::Aborted, reason, metadata),
         };
         self.conduct = conduct;
+        self.context.host.note_block(&reason);
         let Stage {
             name,
             message,

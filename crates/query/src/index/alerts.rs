@@ -12,7 +12,6 @@ use wardkey_policy::document::Access;
 use wardkey_policy::record::{Status, Step};
 
 use super::Batch;
-use super::search::{UNSETTLED, row_key};
 use crate::{Queries, Result};
 
 const ALERTS: &str = "index/alert/";
@@ -170,7 +169,7 @@ fn post(
         at: tx.now(),
     };
     for (to, body) in compose(&alert) {
-        match enqueue(tx, wardkey_ledger::new_id("msg"), to, &body) {
+        match enqueue(tx, wardkey_ledger::new_id("msg"), to, &body, None) {
             // A receiver that has been down for long must not hold up the alerts for ever.
             Err(GateError::Conflict(cause)) => tracing::error!(cause, "a notice is dropped"),
             other => other?,
@@ -180,9 +179,8 @@ fn post(
 }
 
 impl Batch<'_> {
-    /// Updates the list of unsettled actions for a step, and schedules the step's alerts. It goes
-    /// by where the action stands now, so an index that is catching up raises alerts only for what
-    /// is still open.
+    /// Schedules a step's alerts. It goes by where the action stands now, so an index that is catching
+    /// up raises alerts only for what is still open.
     pub(super) fn add_alerts(
         &mut self,
         seq: u64,
@@ -192,15 +190,6 @@ impl Batch<'_> {
     ) -> Result<()> {
         let action = record.action();
         let id = record.id();
-        if action.is_unsettled() {
-            self.put(row_key(UNSETTLED, id), id)?;
-        } else if matches!(
-            step,
-            Step::ToolResult { .. } | Step::OutcomeObserved { .. } | Step::ActionReconciled { .. }
-        ) && self.view.has(&row_key(UNSETTLED, id))?
-        {
-            self.rows.insert(row_key(UNSETTLED, id), None);
-        }
         let alerts = match (step, action.due()) {
             (Step::PolicyEvaluated(judgement), Some(end))
                 if action.state() == State::Pending

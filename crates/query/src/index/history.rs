@@ -1,21 +1,19 @@
-//! The policies that a workspace has had, and how a draft policy would have judged its actions.
+//! The policies, configs and halts that a workspace has had.
 
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::event::Body;
 use wardkey_evidence::{Json, Timestamp};
-use wardkey_gate::stored::{ActionRecord, action_keys, step_at};
-use wardkey_gate::{Caller, Filter, GateError};
-use wardkey_ledger::View;
-use wardkey_policy::record::{PolicyId, Reasoning, Step};
-use wardkey_policy::{Decision, Facts, Permission, Policy, Ruling};
+use wardkey_gate::{Caller, GateError};
+use wardkey_policy::Permission;
+use wardkey_policy::record::{Notice, PolicyId, Record, Remark};
 
-use super::{Batch, descending};
-use crate::{Queries, Result, Row};
+use super::{Batch, newest_first};
+use crate::{Queries, Result};
 
 const ACTIVATIONS: &str = "index/policy/";
 const ACTIVATIONS_PER_PAGE: usize = 50;
-const MAX_REPLAYED: usize = 10_000;
-const MAX_DIFFERENCES: usize = 100;
+/// How many of the latest changes of one kind are listed.
+const LATEST_CHANGES: usize = 10;
 
 /// When a policy took over.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,32 +27,62 @@ pub struct Activation {
     seq: u64,
 }
 
-/// What a draft would have made of the latest actions.
-#[derive(Debug, Default)]
-pub struct Replay {
-    /// How many actions the draft judged.
-    pub judged: usize,
-    /// How many actions the draft could not judge, because they are erased.
-    pub erased: usize,
-    /// For each pair of an earlier decision and the draft's, how many actions would have changed
-    /// so.
-    pub changes: Vec<(Decision, Decision, usize)>,
-    /// The newest 100 of the actions that the draft judges otherwise.
-    pub differences: Vec<Difference>,
+/// A kind of change that people look back on.
+#[derive(Clone, Copy, Debug)]
+pub enum ChangeKind {
+    /// The server took up a config.
+    Config,
+    /// A halt was started or lifted.
+    Halt,
 }
 
-/// An action that a draft would have judged otherwise.
+impl ChangeKind {
+    fn prefix(self) -> &'static str {
+        match self {
+            Self::Config => "index/config/",
+            Self::Halt => "index/halt/",
+        }
+    }
+}
+
+/// One such change.
 #[derive(Debug)]
-pub struct Difference {
-    /// The action.
-    pub row: Row,
-    /// The decision of the action's first verdict.
-    pub was: Decision,
-    /// The draft's ruling on the action.
-    pub ruling: Ruling,
+#[expect(missing_docs, reason = "the names say it")]
+pub struct Change {
+    pub notice: Notice,
+    pub by: String,
+    pub at: Timestamp,
+    /// For a halt, why, unless that is erased.
+    pub reason: Option<String>,
 }
 
 impl Queries<'_> {
+    /// The latest changes of one kind, the newest first.
+    pub async fn changes(self, caller: &Caller, kind: ChangeKind) -> Result<Vec<Change>> {
+        let read = self.gate.read(caller, Permission::ReadAll, move |view, _| {
+            let mut changes = Vec::new();
+            for seq in view.under::<u64>(kind.prefix(), LATEST_CHANGES)? {
+                let body = view.event(seq)?.unverified_body()?;
+                let remark = match kind {
+                    ChangeKind::Halt => view.private::<Remark>(seq)?,
+                    ChangeKind::Config => None,
+                };
+                if let Record::Notice(notice) = Record::of(&body).map_err(GateError::damaged)? {
+                    changes.push(Change {
+                        notice,
+                        by: body.actor.id,
+                        at: body.occurred_at,
+                        reason: remark
+                            .map(|remark| remark.reason)
+                            .filter(|reason| !reason.is_empty()),
+                    });
+                }
+            }
+            Ok(changes)
+        });
+        read.await
+    }
+
     /// The latest activations up to `version`, the newest first.
     pub async fn activations(self, caller: &Caller, version: u32) -> Result<Vec<Activation>> {
         let after = version.checked_add(1).map(key).unwrap_or_default();
@@ -77,92 +105,13 @@ impl Queries<'_> {
             })
             .await
     }
-
-    /// Judges the latest `count` actions by `draft`, each on the facts of its first verdict.
-    /// Nothing is recorded.
-    pub async fn replay(self, caller: &Caller, draft: Policy, count: usize) -> Result<Replay> {
-        if !(1..=MAX_REPLAYED).contains(&count) {
-            return Err(GateError::Invalid(format!(
-                "a draft is tried on 1 to {MAX_REPLAYED} actions"
-            )));
-        }
-        self.gate
-            .read(caller, Permission::ReadAll, move |view, _| {
-                let mut replay = Replay::default();
-                for key in action_keys(view, &Filter::default(), count)? {
-                    replay.judge(view, &draft, ActionRecord::load(view, &key)?)?;
-                }
-                replay.changes.sort();
-                Ok(replay)
-            })
-            .await
-    }
-}
-
-impl Replay {
-    /// Judges one action by `draft`, and counts it if the decision or the approvals that it needs
-    /// would differ.
-    fn judge(&mut self, view: &View<'_>, draft: &Policy, record: ActionRecord) -> Result<()> {
-        let Some((proposal, &seq)) = record.proposal(view)?.zip(record.events().all.get(1)) else {
-            self.erased += 1;
-            return Ok(());
-        };
-        let (Step::PolicyEvaluated(first), _) = step_at(view, seq)? else {
-            return Err(GateError::damaged("an action has no verdict"));
-        };
-        let evaluation = draft.evaluation_of(record.action().agent(), &proposal.call);
-        let was = first.verdict.decision;
-        let may_repeat = draft
-            .tool(&proposal.call.tool)
-            .is_some_and(|tool| tool.repeat);
-        // A fact about a limit does not hold under a draft that drops the limit.
-        let facts = Facts {
-            once_spent: first.facts.once_spent && evaluation.once_key().is_some(),
-            premature: first.facts.premature
-                && !draft
-                    .document()
-                    .requirements(&proposal.call.tool)
-                    .is_empty(),
-            repeat: first
-                .facts
-                .repeat
-                .filter(|repeat| repeat.is_retry || !may_repeat),
-            ..first.facts
-        };
-        let mut ruling = evaluation.rule(
-            &facts,
-            &view
-                .private::<Reasoning>(seq)?
-                .map(|reasoning| reasoning.totals)
-                .unwrap_or_default(),
-        );
-        self.judged += 1;
-        if ruling.verdict.decision == was {
-            if ruling.verdict.quorum == first.verdict.quorum {
-                return Ok(());
-            }
-            ruling.reason = format!("it would need other approvals; {}", ruling.reason);
-        }
-        match self
-            .changes
-            .iter_mut()
-            .find(|(from, to, _)| (*from, *to) == (was, ruling.verdict.decision))
-        {
-            Some((.., count)) => *count += 1,
-            None => self.changes.push((was, ruling.verdict.decision, 1)),
-        }
-        if self.differences.len() < MAX_DIFFERENCES {
-            self.differences.push(Difference {
-                row: Row::new(view, record)?,
-                was,
-                ruling,
-            });
-        }
-        Ok(())
-    }
 }
 
 impl Batch<'_> {
+    pub(super) fn add_change(&mut self, kind: ChangeKind, seq: u64) -> Result<()> {
+        self.put(format!("{}{}", kind.prefix(), newest_first(seq)), &seq)
+    }
+
     pub(super) fn add_activation(&mut self, seq: u64, body: &Body, id: PolicyId) -> Result<()> {
         let by = body.actor.key.as_ref().map(|_| body.actor.id.clone());
         self.put(
@@ -178,5 +127,5 @@ impl Batch<'_> {
 }
 
 fn key(version: u32) -> String {
-    format!("{ACTIVATIONS}{}", descending(&format!("{version:08x}")))
+    format!("{ACTIVATIONS}{:08x}", !version)
 }

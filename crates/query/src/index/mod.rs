@@ -1,49 +1,53 @@
-//! The index by which people look things up: search terms, runs, figures over time, alerts and past
-//! policies.
+//! The index by which people look things up.
 //!
 //! The index follows the chain from a stored position, in batches, so no agent's request pays for
 //! it. It decides nothing. Like any record it holds users' data only as keyed hashes.
+//!
+//! - `batch` works out the changes for some events, and `layout` clears an older release's index.
+//! - `lists` is how `actions` and `runs` are found, and `sessions` says whose they are.
+//! - `figures` and `holds` count by period, and `metrics` counts the same for Prometheus.
+//! - `alerts` schedules notices, and `history` lists past policies, configs and halts.
 
+pub(crate) mod actions;
 mod alerts;
+mod batch;
 mod figures;
 mod history;
-mod runs;
-mod search;
+mod holds;
+mod layout;
+pub(crate) mod lists;
+mod metrics;
+pub(crate) mod runs;
+pub(crate) mod sessions;
 
-use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
 
-use serde::Serialize;
-use serde_json::Value;
-use wardkey_evidence::Hash;
-use wardkey_evidence::event::Body;
-use wardkey_gate::stored::{ActionRecord, action_key, run_key};
 use wardkey_gate::{Caller, GateError};
-use wardkey_ledger::{Snapshot, Tagger, Wanted, Workspace};
+use wardkey_ledger::{View, Workspace};
 use wardkey_policy::Permission;
-use wardkey_policy::record::{Notice, Record, Step};
 
 use crate::{Queries, Result};
+use batch::Batch;
+use layout::Layout;
 
+pub use actions::{Found, MAX_INDEXED_VALUES, Row, Search};
 pub use alerts::{Alert, AlertKind};
 pub use figures::{Figures, Period, Span};
-pub use history::{Activation, Difference, Replay};
-pub(crate) use runs::run_of;
-pub use runs::{RunStep, RunSummary};
-pub use search::{Found, Row, Search};
+pub use history::{Activation, Change, ChangeKind};
+pub use holds::Holds;
+pub use runs::{FoundRuns, RunSearch, RunStep, RunSummary};
 
 /// The position of the last event that is indexed. All of the index's keys start with `index/`.
 const CURSOR: &str = "index/cursor";
 const EVENTS_PER_BATCH: u64 = 512;
+/// How long a question that needs the whole index waits for it.
+const MAX_CATCH_UP: Duration = Duration::from_secs(10);
 
-/// The changes to the index for one batch of events, worked out on a snapshot.
-struct Batch<'a> {
-    view: &'a Snapshot<'a>,
-    tagger: &'a Tagger,
-    /// The rows to write, by key. `None` removes a row.
-    rows: BTreeMap<String, Option<Value>>,
-    runs: HashMap<Hash, RunSummary>,
-    periods: HashMap<String, Period>,
-    actions: HashMap<String, ActionRecord>,
+/// How far an index has got.
+#[derive(Clone, Copy)]
+struct Progress {
+    indexed: u64,
+    events: u64,
 }
 
 impl Queries<'_> {
@@ -57,170 +61,90 @@ impl Queries<'_> {
         outcome
     }
 
-    /// Indexes batch after batch, until less than a full batch of events is left.
+    /// Indexes batch after batch, until the events that there were at first are in.
     async fn index_workspace(self, workspace: &Workspace) -> Result<()> {
-        loop {
-            let behind = self.index_batch(workspace).await?;
-            if behind < EVENTS_PER_BATCH {
-                return Ok(());
-            }
+        let mut progress = self.index_batch(workspace).await?;
+        let goal = progress.events;
+        while progress.indexed < goal.min(progress.events) {
+            progress = self.index_batch(workspace).await?;
         }
+        Ok(())
     }
 
     /// Indexes one batch, so that a page shows what has just happened. Gives how many events are
     /// left.
     pub async fn refresh_index(self, caller: &Caller) -> Result<u64> {
         caller.require(Permission::ReadAll)?;
-        self.index_batch(caller.workspace()).await
+        let Progress { indexed, events } = self.index_batch(caller.workspace()).await?;
+        Ok(events.saturating_sub(indexed))
     }
 
-    /// Indexes the next batch of a workspace's events, and gives how many events are left.
-    async fn index_batch(self, workspace: &Workspace) -> Result<u64> {
+    /// Indexes all that is written so far, or fails: a part of an answer must not pass for the
+    /// whole. Gives how many events that is.
+    pub async fn complete_index(self, caller: &Caller) -> Result<u64> {
+        let began = Instant::now();
+        let mut progress = self.index_batch(caller.workspace()).await?;
+        let goal = progress.events;
+        while progress.indexed < goal {
+            if began.elapsed() > MAX_CATCH_UP {
+                return Err(GateError::Behind(goal - progress.indexed));
+            }
+            progress = self.index_batch(caller.workspace()).await?;
+        }
+        Ok(goal)
+    }
+
+    /// Indexes the next batch of a workspace's events.
+    async fn index_batch(self, workspace: &Workspace) -> Result<Progress> {
         let tagger = self.gate.ledger.tagger(workspace);
         let read = self.gate.ledger.read(workspace, move |view| {
-            let done = view.get::<u64>(CURSOR)?.unwrap_or_default();
-            let last = view.size().min(done + EVENTS_PER_BATCH);
-            let events = if done < last {
-                view.events(done + 1..last + 1)?
-            } else {
-                Vec::new()
+            let before = (Layout::load(view)?, view.get::<u64>(CURSOR)?);
+            let changes = match before {
+                (Some(layout), done) => {
+                    Batch::new(view, &tagger, layout).index_after(done.unwrap_or_default())?
+                }
+                (None, None) => Batch::new(view, &tagger, Layout::default()).index_after(0)?,
+                (None, Some(done)) => layout::clear_former(view, done)?,
             };
-            let end = events.last().map_or(last, |event| event.seq);
-            let bodies = events
-                .into_iter()
-                .map(|event| Ok((event.seq, event.unverified_body()?)))
-                .collect::<Result<Vec<_>>>()?;
-            prefetch(view, &bodies)?;
-            let mut batch = Batch {
-                view,
-                tagger: &tagger,
-                rows: BTreeMap::new(),
-                runs: HashMap::new(),
-                periods: HashMap::new(),
-                actions: HashMap::new(),
-            };
-            for (seq, body) in &bodies {
-                batch.add_event(*seq, body)?;
-            }
-            Ok::<_, GateError>((done, end, view.size(), batch.finish()?))
+            Ok::<_, GateError>((before, changes, view.size()))
         });
-        let (done, end, size, rows) = read.await?;
-        if done < end {
-            let write = self.gate.ledger.write(workspace, move |tx| {
-                // Another task or node has indexed these events meanwhile.
-                if tx.get::<u64>(CURSOR)?.unwrap_or_default() != done {
-                    return Ok(());
-                }
-                for (key, row) in rows {
-                    match row {
-                        Some(row) => tx.put(key, &row)?,
-                        None => tx.remove(key),
-                    }
-                }
-                tx.put(CURSOR.to_owned(), &end)
-            });
-            write.await?;
+        let (before, changes, events) = read.await?;
+        let progress = Progress {
+            indexed: changes.indexed,
+            events,
+        };
+        if changes.rows.is_empty() {
+            return Ok(progress);
         }
-        Ok(size.saturating_sub(end))
+        let rows = changes.rows;
+        let write = self.gate.ledger.write(workspace, move |tx| {
+            // Another task or node has made these changes meanwhile.
+            if (Layout::load(tx)?, tx.get::<u64>(CURSOR)?) != before {
+                return Ok::<_, GateError>((false, indexed(tx)?));
+            }
+            for (key, row) in rows {
+                match row {
+                    Some(row) => tx.put(key, &row)?,
+                    None => tx.remove(key),
+                }
+            }
+            Ok((true, progress.indexed))
+        });
+        let (is_stored, indexed) = write.await?;
+        if is_stored {
+            metrics::record(workspace, changes.measures);
+        }
+        Ok(Progress { indexed, events })
     }
 }
 
-impl Batch<'_> {
-    fn add_event(&mut self, seq: u64, body: &Body) -> Result<()> {
-        if body.is_loopgrid() {
-            return Ok(());
-        }
-        match Record::of(body).map_err(GateError::damaged)? {
-            Record::Step(_, step) => {
-                let record = match self.actions.remove(&body.subject) {
-                    Some(record) => record,
-                    None => ActionRecord::load(self.view, &action_key(&body.subject))?,
-                };
-                if let Step::DecisionCreated(_) = step {
-                    let call = record.proposal(self.view)?.map(|proposal| proposal.call);
-                    self.add_terms(&record, call.as_ref())?;
-                    self.add_call_to_run(seq, &record, call.as_ref())?;
-                }
-                self.count_step(seq, body.occurred_at, &step, &record)?;
-                self.add_alerts(seq, body.occurred_at, &step, &record)?;
-                self.actions.insert(body.subject.clone(), record);
-                Ok(())
-            }
-            Record::Notice(Notice::ModelCompleted(call)) => {
-                self.count_spend(body.occurred_at, call.charged)?;
-                self.add_step_to_run(
-                    seq,
-                    body,
-                    (call.session, call.run),
-                    call.charged,
-                    &call.processors,
-                    true,
-                )
-            }
-            Record::Notice(Notice::PipelineRan(run)) => {
-                self.count_spend(body.occurred_at, run.charged)?;
-                self.add_step_to_run(
-                    seq,
-                    body,
-                    (run.session, run.run),
-                    run.charged,
-                    &run.processors,
-                    false,
-                )
-            }
-            Record::Notice(Notice::PolicyActivated(id)) => self.add_activation(seq, body, id),
-            Record::Notice(_) => Ok(()),
-        }
-    }
-
-    fn put(&mut self, key: String, row: &impl Serialize) -> Result<()> {
-        self.rows.insert(
-            key,
-            Some(serde_json::to_value(row).map_err(GateError::damaged)?),
-        );
-        Ok(())
-    }
-
-    fn finish(mut self) -> Result<BTreeMap<String, Option<Value>>> {
-        for (id, run) in std::mem::take(&mut self.runs) {
-            self.put(runs::summary_key(&id), &run)?;
-        }
-        for (key, period) in std::mem::take(&mut self.periods) {
-            self.put(key, &period)?;
-        }
-        Ok(self.rows)
-    }
+/// How many events the index has taken in.
+pub(crate) fn indexed(view: &View<'_>) -> Result<u64> {
+    let cursor = view.get::<u64>(CURSOR)?;
+    Ok(Layout::load(view)?.and(cursor).unwrap_or_default())
 }
 
-/// Prefetches the actions that these events belong to, with their calls, and then their runs.
-fn prefetch(view: &Snapshot<'_>, events: &[(u64, Body)]) -> Result<()> {
-    let actions = || events.iter().map(|(_, body)| action_key(&body.subject));
-    let proposals = || {
-        events
-            .iter()
-            .filter(|(_, body)| body.event_type == "decision_created")
-    };
-    view.prefetch(|| Wanted {
-        records: actions().collect(),
-        entries: proposals().map(|(seq, _)| *seq).collect(),
-    })?;
-    let records = proposals()
-        .filter_map(|(_, body)| view.get::<ActionRecord>(&action_key(&body.subject)).ok()?);
-    let runs = records.flat_map(|record| {
-        [
-            run_key(&record.run()),
-            runs::summary_key(&record.run()),
-            runs::summary_key(&record.action().subject().session),
-        ]
-    });
-    Ok(view.prefetch(|| Wanted::records(runs))?)
-}
-
-/// Inverts each digit of a hexadecimal number. Records are read in the order of their keys, so this
-/// puts the greatest number first.
-fn descending(digits: &str) -> String {
-    digits
-        .chars()
-        .filter_map(|digit| char::from_digit(15 - digit.to_digit(16)?, 16))
-        .collect()
+/// The end of a key that puts the latest event first, since records are read in the order of their keys.
+fn newest_first(seq: u64) -> String {
+    format!("{:012x}", 0xffff_ffff_ffff_u64.saturating_sub(seq))
 }

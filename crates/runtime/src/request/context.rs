@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use serde_json::json;
 use wardkey_evidence::{Hash, Json};
-use wardkey_gate::{Caller, Charge, GateError, Pending, SessionValue, Summary};
+use wardkey_gate::{Caller, Charge, GateError, Pending, ProcessorRun, SessionValue, Summary};
 use wardkey_policy::action::State;
 use wardkey_policy::record::Trace;
 use wardkey_policy::{Call, Label, LabelSet};
@@ -21,7 +21,9 @@ use crate::{Admission, Failure, Result, Runtime, Setup};
 
 const ESCALATION_TOOL: &str = "escalate_to_human";
 const MAX_ESCALATED_CHARS: usize = 8_000;
+const MAX_BLOCK_CHARS: usize = 1_000;
 const MAX_WAITING_EVENTS: usize = 1_024;
+
 /// One admitted request. It runs the phases of the request's pipeline, and is their [`Host`].
 pub struct RequestContext {
     /// The state that all requests share.
@@ -41,6 +43,8 @@ pub struct RequestContext {
     /// The labels of the sources that, as the request's replies show, the model has read.
     reply_labels: Mutex<LabelSet>,
     traces: Mutex<Vec<Trace>>,
+    /// The reason of the processor that blocked, until an event has it.
+    block: Mutex<Option<String>>,
     began: Instant,
 }
 
@@ -85,6 +89,7 @@ impl RequestContext {
             events: Events::default(),
             reply_labels: Mutex::default(),
             traces: Mutex::default(),
+            block: Mutex::default(),
             began: Instant::now(),
         }
     }
@@ -274,18 +279,27 @@ impl RequestContext {
         std::mem::take(&mut lock(&self.traces))
     }
 
+    /// Removes and returns the reason of a block that no event of the ledger has yet.
+    pub(crate) fn take_block(&self) -> Option<String> {
+        lock(&self.block).take()
+    }
+
     /// Records the traces that are not yet in the ledger, with the charge for a model call that the
-    /// host made.
+    /// host made, and its cost if that is known.
     pub(crate) fn record_run(
         &self,
         charge: Option<Charge>,
+        cost_nanousd: Option<u64>,
     ) -> std::result::Result<Pending<()>, GateError> {
-        self.runtime.gate.for_agents().record_pipeline_run(
-            &self.caller,
-            &self.admission.turn,
-            self.take_traces(),
+        let run = ProcessorRun {
+            processors: self.take_traces(),
+            config: self.setup.version,
             charge,
-        )
+            cost_nanousd,
+            blocked: self.take_block(),
+        };
+        let agents = self.runtime.gate.for_agents();
+        agents.record_pipeline_run(&self.caller, &self.admission.turn, run)
     }
 }
 
@@ -293,7 +307,7 @@ impl RequestContext {
 impl Drop for RequestContext {
     fn drop(&mut self) {
         let has_traces = !lock(&self.traces).is_empty();
-        if has_traces && let Err(error) = self.record_run(None) {
+        if has_traces && let Err(error) = self.record_run(None, None) {
             tracing::error!(%error, "a pipeline's run was not recorded");
         }
     }
@@ -314,6 +328,10 @@ impl Host for RequestContext {
             end_micros: self.began.elapsed().as_micros().try_into().ok(),
             ..trace
         });
+    }
+
+    fn note_block(&self, reason: &str) {
+        lock(&self.block).get_or_insert_with(|| format!("{reason:.MAX_BLOCK_CHARS$}"));
     }
 
     fn pseudonym(&self, value: &str) -> Hash {

@@ -11,7 +11,7 @@ use wardkey_fields::Fields;
 use wardkey_gate::{Charge, Destination, GateError, ModelCall, Pending, Reservation};
 use wardkey_http::client;
 use wardkey_policy::budget::{Estimate, Limit, Spend};
-use wardkey_policy::record::{Ending, Exchange};
+use wardkey_policy::record::Ending;
 use wardkey_processors::Meter;
 use wardkey_protocols::Usage;
 
@@ -28,7 +28,7 @@ const CROWDED_INTERVAL: Duration = Duration::from_millis(200);
 /// How far the provider got.
 #[derive(Clone, Copy, PartialEq)]
 enum Progress {
-    /// The provider was not reached, or it refused the request.
+    /// The provider was not reached, or it refused the key.
     None,
     /// The provider answered with an error. It bills nothing, but one of its tools may have run.
     Errored,
@@ -56,6 +56,7 @@ pub struct ModelCallRecorder<'a> {
     /// judge's call does not.
     pub(crate) has_processors: bool,
     progress: Progress,
+    began: Instant,
     /// How many bytes the model has written so far, from which its output tokens are estimated.
     pub generated_bytes: usize,
     usage: Option<Usage>,
@@ -98,6 +99,7 @@ impl<'a> ModelCallRecorder<'a> {
             reservation: None,
             has_processors: true,
             progress: Progress::None,
+            began: Instant::now(),
             generated_bytes: 0,
             usage: None,
             call_ids: Vec::new(),
@@ -134,6 +136,7 @@ impl<'a> ModelCallRecorder<'a> {
         let destination = Destination {
             model: self.model.clone(),
             provider: self.upstream.name.clone(),
+            config: self.context.setup.version,
         };
         let deadline = Instant::now() + CROWDED_WAIT;
         let reservation = loop {
@@ -176,7 +179,7 @@ impl<'a> ModelCallRecorder<'a> {
         let sent = request.send().instrument(self.span.clone()).await;
         self.progress = match sent.as_ref().map(|response| response.status().as_u16()) {
             Ok(200..=299) => Progress::Begun,
-            Ok(400..=404 | 413 | 422 | 429) => Progress::None,
+            Ok(401 | 403) => Progress::None,
             Ok(_) => Progress::Errored,
             Err(error) if error.is_connect() => Progress::None,
             Err(_) => Progress::Begun,
@@ -241,7 +244,7 @@ impl<'a> ModelCallRecorder<'a> {
         GateError::OverBudget(policy.document().budget(&step.agent).explain(limit))
     }
 
-    /// Whether the provider was never reached, or refused the request before it did anything.
+    /// Whether the provider was never reached, or refused the key.
     pub fn surely_did_nothing(&self) -> bool {
         self.progress == Progress::None
     }
@@ -319,11 +322,15 @@ impl<'a> ModelCallRecorder<'a> {
             } else {
                 Vec::new()
             },
-            exchange: Exchange {
-                request_hash: self.request_hash,
-                response_hash,
-                call_ids: std::mem::take(&mut self.call_ids),
-            },
+            config: self.context.setup.version,
+            micros: self.began.elapsed().as_micros().try_into().ok(),
+            request_hash: self.request_hash,
+            response_hash,
+            call_ids: std::mem::take(&mut self.call_ids),
+            blocked: self
+                .has_processors
+                .then(|| self.context.take_block())
+                .flatten(),
         };
         self.context
             .runtime

@@ -87,7 +87,7 @@ pub(crate) struct Action {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<ActionEffect>)]
     pub(crate) effect: Option<Effect>,
-    /// This and the rest of the call come only from reading one action.
+    /// This and the rest of the call come only from reading one action. A list has `session` and `end_user` too.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Object>)]
     pub(crate) arguments: Option<JsonObject>,
@@ -264,7 +264,7 @@ pub(crate) struct Evidence {
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub(crate) struct Actions {
     pub(crate) actions: Vec<Action>,
-    /// If there are more, pass this as `before`.
+    /// If there may be more, pass this as `before`. A page can be short, or empty, and still have it.
     #[schema(value_type = Option<String>)]
     pub(crate) next: Option<ActionId>,
 }

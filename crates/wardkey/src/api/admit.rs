@@ -1,10 +1,10 @@
 //! The checks that every API request but the health checks passes first: its key, that key's rate,
 //! and the limits on its body.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use axum::body::{Body, Bytes, HttpBody};
-use axum::extract::{Request, State};
+use axum::extract::{MatchedPath, Request, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
@@ -36,6 +36,7 @@ pub(super) struct Intakes {
     stops: Intake,
     others: Intake,
     pace: Pace,
+    result_pace: Pace,
 }
 
 impl Intakes {
@@ -46,7 +47,27 @@ impl Intakes {
             stops: Intake::new(MAX_STOP_BYTES_IN_MEMORY),
             others: Intake::new(MAX_BYTES_IN_MEMORY),
             pace: Pace::default(),
+            result_pace: Pace::default(),
         }
+    }
+
+    /// How long a body of `bytes` to `path` waits for its key's pace, or `None` if it is refused. Results
+    /// have a pace of their own, and are never refused.
+    fn wait(&self, holder: &Holder, path: &str, bytes: usize) -> Option<Duration> {
+        let is_stored = ["/v1/actions", "/v1/sessions/", mcp::PATH]
+            .iter()
+            .any(|route| path.starts_with(route));
+        let (of_result, of_other) = match (is_stored, path.ends_with("/result")) {
+            (true, true) => (bytes, 0),
+            (true, false) => (0, bytes),
+            (false, _) => (0, 0),
+        };
+        let now = Instant::now();
+        let for_result = self
+            .result_pace
+            .wait(holder, of_result, now)
+            .unwrap_or(Pace::MAX_WAIT);
+        Some(for_result + self.pace.wait(holder, of_other, now)?)
     }
 
     /// Whether a key that holds nothing yet could send a request of any kind.
@@ -85,7 +106,7 @@ pub(super) async fn admit(State(api): Shared, request: Request, next: Next) -> R
     let (parts, body) = request.into_parts();
     let path = parts.uri.path();
     if let Some(page) = page_for_browser(&parts) {
-        return Redirect::temporary(&page).into_response();
+        return page;
     }
     if let Some(failure) = models::refuse_unserved(&parts) {
         discard(body).await;
@@ -127,7 +148,7 @@ pub(super) async fn admit(State(api): Shared, request: Request, next: Next) -> R
             .map(KeyHolder)
     };
     let answered = match admission.admit(body, identify).await {
-        Ok(admitted) => answer(admitted, &api.intakes.pace, parts, next).await,
+        Ok(admitted) => answer(admitted, &api.intakes, parts, next).await,
         Err(rejection) => Err(rejection),
     };
     let mut response = match answered {
@@ -147,21 +168,13 @@ async fn answer(
         body,
         room: _room,
     }: Admitted<KeyHolder>,
-    pace: &Pace,
+    intakes: &Intakes,
     mut parts: Parts,
     next: Next,
 ) -> Result<Response, Rejection<GateError>> {
     let bytes = body.len();
-    let is_stored = ["/v1/actions", "/v1/sessions/", mcp::PATH]
-        .iter()
-        .any(|route| parts.uri.path().starts_with(route));
-    let wait = pace
-        .wait(
-            caller.holder(),
-            if is_stored { bytes } else { 0 },
-            Instant::now(),
-        )
-        .ok_or(Rejection::Body(Refused::Overloaded))?;
+    let wait = intakes.wait(caller.holder(), parts.uri.path(), bytes);
+    let wait = wait.ok_or(Rejection::Body(Refused::Overloaded))?;
     parts.extensions.insert(caller.clone());
     parts.extensions.insert(Received(body));
     let handler = async {
@@ -184,23 +197,22 @@ async fn answer(
     }))
 }
 
-/// Returns the console page to redirect to, if a browser with no key asks for an action. An
-/// action's `review_url` serves a program that has a key, and a person may follow it too.
-fn page_for_browser(parts: &Parts) -> Option<String> {
-    let id: ActionId = parts
-        .uri
-        .path()
-        .strip_prefix("/v1/actions/")?
-        .parse()
-        .ok()?;
-    let wants_page = parts.method == Method::GET
-        && parts
-            .headers
-            .get(header::ACCEPT)?
-            .to_str()
-            .ok()?
-            .contains("text/html");
-    (wants_page && key(&parts.headers).is_none()).then(|| format!("/actions/{id}"))
+/// The answer for a browser with no key, if it asks for an action or for no route at all. An action's
+/// `review_url` serves a program that has a key, and a person may follow it too.
+fn page_for_browser(parts: &Parts) -> Option<Response> {
+    let accepted = parts.headers.get(header::ACCEPT)?.to_str().ok()?;
+    if parts.method != Method::GET
+        || !accepted.contains("text/html")
+        || key(&parts.headers).is_some()
+    {
+        return None;
+    }
+    let id = parts.uri.path().strip_prefix("/v1/actions/");
+    match id.map(str::parse::<ActionId>) {
+        Some(Ok(id)) => Some(Redirect::temporary(&format!("/actions/{id}")).into_response()),
+        None if parts.extensions.get::<MatchedPath>().is_some() => None,
+        _ => Some(wardkey_console::not_found()),
+    }
 }
 
 /// Finds the request's key. Anthropic's and Azure's clients send it in headers of their own.

@@ -11,7 +11,7 @@ use wardkey_evidence::json::{self, Object as JsonObject};
 use wardkey_evidence::{Hash, Json};
 use wardkey_gate::{Charge, ClaimToken, ModelCall, Runner, ToolResult, Turn};
 use wardkey_policy::Call;
-use wardkey_policy::record::{Exchange, Output, Status};
+use wardkey_policy::record::{Output, Status};
 
 use super::action::Action;
 use super::extract::{By, Fields, Id, waiting_time};
@@ -209,6 +209,8 @@ struct ModelCallRequest {
     session: String,
     run: Option<String>,
     parent_run: Option<String>,
+    /// Whom the agent acts for.
+    end_user: Option<String>,
     /// The model's name.
     model: String,
     provider: Option<String>,
@@ -249,6 +251,7 @@ async fn model_call(
         session,
         run,
         parent_run,
+        end_user,
         model,
         provider,
         request_hash,
@@ -261,11 +264,9 @@ async fn model_call(
         input_tokens,
         output_tokens,
     } = usage.unwrap_or_default();
-    let exchange = Exchange {
-        request_hash,
-        response_hash,
-        call_ids: call_ids.unwrap_or_default(),
-    };
+    let turn = Turn::new(session, run)?
+        .under(parent_run)?
+        .for_user(end_user)?;
     let (spend, cost) = api.runtime.price(
         &model,
         input_tokens.unwrap_or_default(),
@@ -292,13 +293,18 @@ async fn model_call(
         ending,
         processors,
         provider_calls: Vec::new(),
+        config: None,
+        micros: None,
         charge,
-        exchange,
+        request_hash,
+        response_hash,
+        call_ids: call_ids.unwrap_or_default(),
+        blocked: None,
     };
     let id = api
         .gate
         .for_agents()
-        .record_model_call(&caller, &Turn::new(session, run)?.under(parent_run)?, call)?
+        .record_model_call(&caller, &turn, call)?
         .committed()
         .await?;
     Ok(axum::Json(Recorded { id }))

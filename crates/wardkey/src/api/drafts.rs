@@ -67,7 +67,7 @@ async fn try_policy(
     let draft = tokio::task::spawn_blocking(move || crate::config::draft(&source))
         .await
         .map_err(Problem::internal)?;
-    let draft =
+    let (draft, _) =
         draft.map_err(|faults| Problem::new(StatusCode::BAD_REQUEST, "invalid_policy", faults))?;
     let Replay {
         judged,

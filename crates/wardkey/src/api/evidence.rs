@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::State;
-use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
+use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE, HeaderName};
 use axum::response::IntoResponse;
 use futures_util::stream;
 use serde::Deserialize;
@@ -12,11 +12,11 @@ use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 use wardkey_gate::{Caller, GateError};
-use wardkey_query::BundleOptions;
-use wardkey_query::GateQueries;
+use wardkey_query::{AnswerOptions, BundleOptions, GateQueries};
 use wardkey_verify::Report;
 
-use super::extract::{By, Id, Options};
+use super::extract::{Asked, By, Id, Options};
+use super::filters::Filters;
 use super::{Api, Problem, Reply, Shared};
 
 pub(super) fn routes() -> OpenApiRouter<Arc<Api>> {
@@ -26,6 +26,8 @@ pub(super) fn routes() -> OpenApiRouter<Arc<Api>> {
         .routes(routes!(checkpoint))
         .routes(routes!(public_key))
         .routes(routes!(export))
+        .routes(routes!(answer))
+        .routes(routes!(spreadsheet))
 }
 
 /// Asks the workspace's witnesses to cosign all that is written so far, and returns how many events
@@ -55,13 +57,7 @@ async fn bundle(
     Id(id): Id,
     Options(contents): Options<BundleContents>,
 ) -> Result<impl IntoResponse, Problem> {
-    let headers = [
-        (CONTENT_TYPE, "application/zip".to_owned()),
-        (
-            CONTENT_DISPOSITION,
-            format!("attachment; filename=\"{id}.zip\""),
-        ),
-    ];
+    let headers = attachment("application/zip", &format!("{id}.zip"));
     let BundleContents { payloads, chain } = contents;
     cosign(&api, &caller).await;
     Ok((
@@ -103,9 +99,11 @@ async fn public_key(State(api): Shared, By(caller): By) -> Result<String, Proble
 struct ExportContents {
     /// Disclose the private payloads and the policies, so that the verdicts can be replayed.
     payloads: bool,
+    /// Only the events after the one with this `seq`.
+    after: Option<u64>,
 }
 
-/// Export the workspace's whole ledger
+/// Export the workspace's ledger, or what follows an event
 #[utoipa::path(get, path = "/v1/export", tag = "evidence", params(ExportContents),
     responses((status = OK, description = "A header, then one event a line", content_type = "application/x-ndjson")))]
 async fn export(
@@ -113,10 +111,16 @@ async fn export(
     By(caller): By,
     Options(contents): Options<ExportContents>,
 ) -> Result<impl IntoResponse, Problem> {
+    let ExportContents { payloads, after } = contents;
+    // A follower asks often, and witnesses are not asked on its behalf.
+    let cosigned = match after {
+        None => cosign(&api, &caller).await,
+        Some(_) => None,
+    };
     let export = api
         .gate
         .queries()
-        .export(&caller, contents.payloads, cosign(&api, &caller).await)
+        .export(&caller, payloads, cosigned, after)
         .await?;
     // An error in mid-stream cuts the connection, so a client cannot take a part for the whole.
     let pages = stream::try_unfold((api, caller, export), async |(api, caller, mut export)| {
@@ -130,4 +134,62 @@ async fn export(
         [(CONTENT_TYPE, "application/x-ndjson")],
         Body::from_stream(pages),
     ))
+}
+
+#[derive(Default, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct AnswerContents {
+    /// Disclose the private payloads and the policies, so that the verdicts can be replayed.
+    payloads: bool,
+    /// Add the readable part of every event of that time, to show what could have been left out.
+    complete: bool,
+}
+
+/// Download the evidence of all actions that match, as one bundle
+#[utoipa::path(get, path = "/v1/export/actions.zip", tag = "evidence", params(Filters, AnswerContents),
+    responses((status = OK, description = "A signed bundle", content_type = "application/zip")))]
+async fn answer(
+    State(api): Shared,
+    By(caller): By,
+    Asked(question, contents): Asked<AnswerContents>,
+) -> Result<impl IntoResponse, Problem> {
+    let AnswerContents { payloads, complete } = contents;
+    let options = AnswerOptions { payloads, complete };
+    let cosigned = cosign(&api, &caller).await;
+    let zip = api
+        .gate
+        .queries()
+        .answer(&caller, question, options, cosigned)
+        .await?;
+    Ok((attachment("application/zip", "actions.zip"), zip))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NoOptions {}
+
+/// Download the actions that match, as CSV
+#[utoipa::path(get, path = "/v1/export/actions.csv", tag = "evidence", params(Filters),
+    responses((status = OK, description = "A header, then one action a row, newest first", content_type = "text/csv")))]
+async fn spreadsheet(
+    State(api): Shared,
+    By(caller): By,
+    Asked(question, NoOptions {}): Asked<NoOptions>,
+) -> Result<impl IntoResponse, Problem> {
+    let pages = wardkey_query::spreadsheet(Arc::clone(&api.gate), caller, question).await?;
+    Ok((
+        attachment("text/csv; charset=utf-8", "actions.csv"),
+        Body::from_stream(pages),
+    ))
+}
+
+fn attachment(content_type: &str, name: &str) -> [(HeaderName, String); 2] {
+    [
+        (CONTENT_TYPE, content_type.to_owned()),
+        (
+            CONTENT_DISPOSITION,
+            format!("attachment; filename=\"{name}\""),
+        ),
+    ]
 }

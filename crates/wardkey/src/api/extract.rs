@@ -7,9 +7,11 @@ use axum::http::request::Parts;
 use serde::de::DeserializeOwned;
 use wardkey_evidence::json;
 use wardkey_gate::{ActionId, Caller, GateError};
+use wardkey_query::Question;
 
 use super::Problem;
 use super::admit::Received;
+use super::filters::{Filters, is_filter};
 
 /// The authenticated caller.
 pub(super) struct By(pub(super) Caller);
@@ -66,6 +68,31 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Options<T> {
             .map(|Query(options)| Self(options))
             .map_err(Problem::invalid)
     }
+}
+
+/// A query string with [`Filters`], and the route's own options beside them.
+pub(super) struct Asked<T>(pub(super) Question, pub(super) T);
+
+impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Asked<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
+        // Serde cannot refuse unknown fields of a flattened struct, so each half is read by itself.
+        let pairs = parts.uri.query().unwrap_or_default().split('&');
+        let (filters, own): (Vec<_>, Vec<_>) =
+            pairs.partition(|pair| is_filter(pair.split('=').next().unwrap_or_default()));
+        Ok(Self(
+            decode_pairs::<Filters>(&filters)?.into_question()?,
+            decode_pairs(&own)?,
+        ))
+    }
+}
+
+fn decode_pairs<T: DeserializeOwned>(pairs: &[&str]) -> Result<T, Problem> {
+    let uri = format!("/?{}", pairs.join("&"))
+        .parse()
+        .map_err(Problem::invalid)?;
+    Ok(Query::try_from_uri(&uri).map_err(Problem::invalid)?.0)
 }
 
 /// The `{id}` of the path.

@@ -19,7 +19,8 @@ pub(super) fn routes() -> OpenApiRouter<Arc<Api>> {
     OpenApiRouter::new()
         .routes(routes!(create_key, list_keys))
         .routes(routes!(revoke_key))
-        .routes(routes!(invite))
+        .routes(routes!(invite, list_invitations))
+        .routes(routes!(end_invitation))
         .routes(routes!(create_workspace))
 }
 
@@ -163,4 +164,56 @@ async fn invite(
     Ok(axum::Json(Invitation {
         url: api.console.invitation_link(token.expose()),
     }))
+}
+
+/// An invitation that can still be used.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub(crate) struct OpenInvitation {
+    pub(crate) id: String,
+    /// Null if its holder chooses a name, as the first admin does.
+    pub(crate) name: Option<String>,
+    #[schema(value_type = KeyRole)]
+    pub(crate) role: Role,
+    pub(crate) by: String,
+    #[schema(value_type = String, format = DateTime)]
+    pub(crate) expires_at: Timestamp,
+}
+
+impl From<(wardkey_gate::Invitation, Timestamp)> for OpenInvitation {
+    fn from((invitation, expires_at): (wardkey_gate::Invitation, Timestamp)) -> Self {
+        Self {
+            id: invitation.id(),
+            name: invitation.name,
+            role: invitation.role,
+            by: invitation.by.id,
+            expires_at,
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub(crate) struct Invitations {
+    pub(crate) invitations: Vec<OpenInvitation>,
+}
+
+/// List the invitations that can still be used
+#[utoipa::path(get, path = "/v1/invitations", tag = "keys",
+    responses((status = OK, description = "The invitations, oldest first, without their links", body = Invitations)))]
+async fn list_invitations(State(api): Shared, By(caller): By) -> Reply<Invitations> {
+    let open = api.gate.for_people().invitations(&caller).await?;
+    Ok(axum::Json(Invitations {
+        invitations: open.into_iter().map(OpenInvitation::from).collect(),
+    }))
+}
+
+/// End an invitation
+#[utoipa::path(delete, path = "/v1/invitations/{id}", tag = "keys", params(("id" = String, Path)),
+    responses((status = OK, description = "The invitation that was ended", body = OpenInvitation)))]
+async fn end_invitation(
+    State(api): Shared,
+    By(caller): By,
+    Id(id): Id<String>,
+) -> Reply<OpenInvitation> {
+    let ended = api.gate.for_people().end_invitation(&caller, &id).await?;
+    Ok(axum::Json(ended.into()))
 }

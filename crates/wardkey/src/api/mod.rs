@@ -4,8 +4,11 @@
 pub(crate) mod action;
 pub(crate) mod definitions;
 pub(crate) mod drafts;
+pub(crate) mod erasures;
+pub(crate) mod filters;
 pub(crate) mod keys;
 pub(crate) mod problem;
+pub(crate) mod runs;
 pub(crate) mod sessions;
 pub(crate) mod tools;
 pub(crate) mod undo;
@@ -82,7 +85,9 @@ pub(crate) fn router(
         .merge(tools::routes())
         .merge(undo::routes())
         .merge(reading::routes())
+        .merge(runs::routes())
         .merge(oversight::routes())
+        .merge(erasures::routes())
         .merge(evidence::routes())
         .merge(keys::routes())
         .merge(definitions::routes())

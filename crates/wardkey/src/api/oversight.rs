@@ -1,4 +1,4 @@
-//! The routes that review, answer, cancel, reconcile or erase an action, or record its receipt or outcome.
+//! The routes that review, answer, cancel or reconcile an action, or record its receipt or outcome.
 
 use std::sync::Arc;
 
@@ -25,7 +25,6 @@ pub(super) fn routes() -> OpenApiRouter<Arc<Api>> {
         .routes(routes!(reconcile))
         .routes(routes!(receipt))
         .routes(routes!(outcome))
-        .routes(routes!(erase))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -231,11 +230,4 @@ async fn outcome(
             .record_outcome(&caller, id, request.status, request.details)
             .await?,
     ))
-}
-
-/// Erase an action's payloads, and cancel it if it is not claimed
-#[utoipa::path(post, path = "/v1/actions/{id}/erase", tag = "actions", params(("id" = String, Path)),
-    responses((status = OK, description = "The action", body = Action)))]
-async fn erase(State(api): Shared, By(caller): By, Id(id): Id) -> Reply<Action> {
-    Ok(api.show(api.gate.for_admins().erase(&caller, id).await?))
 }

@@ -7,12 +7,11 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
-use wardkey_gate::{Filter, Page};
-use wardkey_policy::action;
+use wardkey_query::{Found, GateQueries, Row, Search};
 
 use super::action::{Action, Actions};
-use super::extract::{By, Id, Options, waiting_time};
-use super::spec::ActionState;
+use super::extract::{Asked, By, Id, Options, waiting_time};
+use super::filters::Filters;
 use super::{Api, Problem, Reply, Shared};
 
 pub(super) fn routes() -> OpenApiRouter<Arc<Api>> {
@@ -46,9 +45,6 @@ async fn get_action(
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 struct Listing {
-    #[param(value_type = Option<ActionState>)]
-    state: Option<action::State>,
-    agent: Option<String>,
     /// False leaves out the writes to memory that ran with no review.
     #[param(default = true)]
     memory: Option<bool>,
@@ -59,42 +55,33 @@ struct Listing {
 }
 
 /// List actions, newest first
-#[utoipa::path(get, path = "/v1/actions", tag = "actions", params(Listing),
+#[utoipa::path(get, path = "/v1/actions", tag = "actions", params(Filters, Listing),
     responses((status = OK, description = "The actions, without their calls and results", body = Actions)))]
 async fn list_actions(
     State(api): Shared,
     By(caller): By,
-    Options(listing): Options<Listing>,
+    Asked(question, listing): Asked<Listing>,
 ) -> Reply<Actions> {
-    let Listing {
-        state,
-        agent,
-        memory,
-        before,
-        limit,
-    } = listing;
-    let before = before
-        .map(|id| id.parse())
-        .transpose()
-        .map_err(|_| Problem::invalid("`before` must be an action's id"))?;
-    let Page { actions, next } = api
-        .gate
-        .actions(
-            &caller,
-            Filter {
-                state,
-                agent,
-                before,
-                hides_memory: memory == Some(false),
-                limit,
-            },
-        )
-        .await?;
+    let before = listing.before.map(|id| id.parse()).transpose();
+    let search = Search {
+        hides_memory: listing.memory == Some(false) && question.tool.is_none(),
+        question,
+        is_unsettled: false,
+        before: before.map_err(|_| Problem::invalid("`before` must be an action's id"))?,
+        limit: listing.limit,
+    };
+    let queries = api.gate.queries();
+    if search.needs_index() {
+        queries.complete_index(&caller).await?;
+    }
+    let Found { rows, next } = queries.search(&caller, search).await?;
+    let action = |row: Row| Action {
+        session: row.session,
+        end_user: row.end_user,
+        ..api.action(row.summary)
+    };
     Ok(axum::Json(Actions {
-        actions: actions
-            .into_iter()
-            .map(|summary| api.action(summary))
-            .collect(),
+        actions: rows.into_iter().map(action).collect(),
         next,
     }))
 }

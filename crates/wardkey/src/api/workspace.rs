@@ -36,14 +36,25 @@ pub(crate) struct Policy {
     /// As the ledger records it.
     #[schema(value_type = Object)]
     pub(crate) policy: Json,
+    /// Present, and true, if the server's config file has another policy. An edit of that policy replaces this one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) file_differs: bool,
 }
 
-fn show(ActivePolicy { id, policy, .. }: ActivePolicy) -> axum::Json<Policy> {
+fn show(
+    ActivePolicy {
+        id,
+        policy,
+        other_in_file,
+        ..
+    }: ActivePolicy,
+) -> axum::Json<Policy> {
     axum::Json(Policy {
         version: id.version,
         digest: id.digest,
         mode: policy.document().mode,
         policy: policy.json().clone(),
+        file_differs: other_in_file.is_some(),
     })
 }
 
@@ -109,6 +120,8 @@ pub(crate) struct Halt {
     /// Present, and true, if the server halted the workspace because its ledger has lost events.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) rollback: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) reason: Option<String>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -129,11 +142,14 @@ async fn halts(api: &Api, caller: &Caller) -> Reply<Halts> {
                      by,
                      since,
                      is_rollback,
+                     reason,
+                     ..
                  }| Halt {
                     agent,
                     by,
                     since,
                     rollback: is_rollback,
+                    reason,
                 },
             )
             .collect(),

@@ -6,12 +6,13 @@ use wardkey_evidence::event::Voucher;
 use wardkey_evidence::json::Object;
 use wardkey_gate::ReviewDecision;
 use wardkey_policy::Cause;
-use wardkey_policy::action::{EvidenceKind, State};
+use wardkey_policy::action::{Effect, EvidenceKind, State};
 use wardkey_policy::document::Ask;
 use wardkey_policy::record::Outcome;
 
-use super::output::{Output, fields, table};
+use super::output::{Output, fields, page};
 use crate::api::action::{Action, Actions, Earlier, Observation};
+use crate::api::filters::Filters;
 use crate::client::Client;
 
 #[derive(clap::Args)]
@@ -25,12 +26,8 @@ pub(super) struct ActionsCommand {
 
 #[derive(clap::Args)]
 struct Listing {
-    /// List only those in this state, such as pending, failed or unknown
-    #[arg(long)]
-    state: Option<State>,
-    /// List only this agent's
-    #[arg(long)]
-    agent: Option<String>,
+    #[command(flatten)]
+    filters: Filters,
     /// Also list the writes to memory that ran with no review
     #[arg(long)]
     memory: bool,
@@ -119,50 +116,58 @@ impl ActionsCommand {
 
 impl Listing {
     fn run(self, client: &Client, out: Output) -> anyhow::Result<()> {
-        let query = [
-            ("state", self.state.map(|state| state.to_string())),
-            ("agent", self.agent),
-            ("memory", Some(self.memory.to_string())),
-            ("before", self.before),
-            ("limit", Some(self.limit.to_string())),
-        ];
-        let query = Vec::from_iter(
-            query
-                .into_iter()
-                .filter_map(|(name, value)| Some((name, value?))),
-        );
+        let mut query = self.filters.pairs();
+        query.extend([
+            ("memory", self.memory.to_string()),
+            ("limit", self.limit.to_string()),
+        ]);
+        query.extend(self.before.map(|id| ("before", id)));
+        let row = |action: &Action| {
+            [
+                action.id.to_string(),
+                action.created_at.readable(),
+                action.agent.clone(),
+                action.tool.clone(),
+                decision(action),
+                action.state.to_string(),
+                action.end_user.clone().unwrap_or_default(),
+                reviewers(action),
+            ]
+        };
         out.show(
             &client.get(&["actions"], &query)?,
             |Actions { actions, next }| {
-                let row = |action: &Action| {
-                    let Action {
-                        id,
-                        created_at,
-                        agent,
-                        tool,
-                        state,
-                        ..
-                    } = action;
-                    [
-                        id.to_string(),
-                        created_at.readable(),
-                        agent.clone(),
-                        tool.clone(),
-                        decision(action),
-                        state.to_string(),
-                    ]
-                };
-                let more = next
-                    .as_ref()
-                    .map(|next| format!("\nFor older ones, add --before {next}"))
-                    .unwrap_or_default();
-                table(
-                    ["ID", "PROPOSED", "AGENT", "TOOL", "VERDICT", "STATE"],
-                    actions.iter().map(row),
-                    "There are no such actions.",
-                ) + &more
+                let header = [
+                    "ID",
+                    "PROPOSED",
+                    "AGENT",
+                    "TOOL",
+                    "VERDICT",
+                    "STATE",
+                    "END USER",
+                    "REVIEWED BY",
+                ];
+                page(header, actions.iter().map(row), "actions", next.as_ref())
             },
         )
+    }
+}
+
+/// Those who have approved an action so far, or whoever rejected it.
+fn reviewers(
+    Action {
+        approvers, review, ..
+    }: &Action,
+) -> String {
+    match review {
+        Some(review) if review.decision == ReviewDecision::Reject => {
+            format!("{} (rejected)", review.reviewer)
+        }
+        Some(review) if review.vouched_by == Voucher::Host => {
+            format!("{} (says the host)", review.reviewer)
+        }
+        Some(review) if approvers.is_empty() => review.reviewer.clone(),
+        _ => approvers.join(", "),
     }
 }
 
@@ -344,9 +349,16 @@ fn earlier_attempt(
 }
 
 fn undo(action: &Action) -> String {
+    let is_void = matches!(
+        action.state,
+        State::Denied | State::Rejected | State::Expired | State::Cancelled
+    );
+    let may_take_effect = !is_void && action.effect != Some(Effect::None);
     match &action.undo {
         Some(undo) => format!("{} is {}", undo.id, undo.state),
-        None if action.undoable && !action.erased => "it can be undone".to_owned(),
+        None if action.undoable && !action.erased && may_take_effect => {
+            "its tool has an undo; `wardkey undo` says whether that can run".to_owned()
+        }
         None => "it cannot be undone".to_owned(),
     }
 }

@@ -13,11 +13,13 @@ use wardkey_verify::cli::{TrustOptions, open, read_key, read_note};
 
 use super::output::Output;
 use super::spill_store::SqliteSpillStore;
+use crate::api::filters::Filters;
 use crate::client::Client;
 
 #[derive(clap::Args)]
 pub(super) struct Export {
-    /// The action. Without it, the whole ledger is saved, for `wardkey audit`
+    /// The action. With neither it nor a filter, the whole ledger is saved, for `wardkey audit`
+    #[arg(conflicts_with_all = ["Filters", "csv", "complete"])]
     id: Option<ActionId>,
     /// Disclose the arguments, results and policy, so that the verdicts can be replayed
     #[arg(long)]
@@ -25,15 +27,27 @@ pub(super) struct Export {
     /// Add the links between the action's events, which loopgrid-verify needs
     #[arg(long, requires = "id")]
     chain: bool,
-    /// Where to save it, or - for standard output. An existing file is kept [default: ID.zip, or ledger.jsonl]
+    /// Add the readable part of every event of that time, to show that no action is left out
+    #[arg(long)]
+    complete: bool,
+    /// Save the actions as CSV, for a spreadsheet. That is no evidence
+    #[arg(long, conflicts_with_all = ["payloads", "complete"])]
+    csv: bool,
+    /// Where to save it, or - for standard output. An existing file is kept [default: ID.zip, actions.zip, actions.csv or ledger.jsonl]
     #[arg(long, short, value_name = "FILE")]
     out: Option<PathBuf>,
+    #[command(
+        flatten,
+        next_help_heading = "Save all actions that match, as one bundle"
+    )]
+    filters: Filters,
 }
 
 impl Export {
     pub(super) fn run(self, out: Output) -> anyhow::Result<()> {
         let client = Client::from_env()?;
         let payloads = ("payloads", self.payloads.to_string());
+        let mut filters = self.filters.pairs();
         let (mut answer, name) = match self.id.map(|id| id.to_string()) {
             Some(id) => (
                 client.download(
@@ -42,6 +56,17 @@ impl Export {
                 )?,
                 format!("{id}.zip"),
             ),
+            None if self.csv => (
+                client.download(&["export", "actions.csv"], &filters)?,
+                "actions.csv".to_owned(),
+            ),
+            None if self.complete || !filters.is_empty() => {
+                filters.extend([payloads, ("complete", self.complete.to_string())]);
+                (
+                    client.download(&["export", "actions.zip"], &filters)?,
+                    "actions.zip".to_owned(),
+                )
+            }
             None => (
                 client.download(&["export"], &[payloads])?,
                 "ledger.jsonl".to_owned(),

@@ -41,10 +41,15 @@ impl Halt {
                     .map_or("the whole workspace".to_owned(), |agent| {
                         format!("agent {agent}")
                     });
-                [whom, halt.by.clone(), halt.since.readable()]
+                [
+                    whom,
+                    halt.by.clone(),
+                    halt.since.readable(),
+                    halt.reason.clone().unwrap_or_default(),
+                ]
             };
             let listed = table(
-                ["HALTED", "BY", "SINCE"],
+                ["HALTED", "BY", "SINCE", "REASON"],
                 halts.iter().map(row),
                 "Nothing is halted in this key's workspace.",
             );

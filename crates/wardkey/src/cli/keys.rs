@@ -5,7 +5,7 @@ use serde_json::json;
 use wardkey_policy::Role;
 
 use super::output::{Output, table};
-use crate::api::keys::{Invitation, Key, Keys};
+use crate::api::keys::{Invitation, Invitations, Key, Keys, OpenInvitation};
 use crate::client::Client;
 
 #[derive(clap::Subcommand)]
@@ -20,7 +20,7 @@ pub(super) enum KeyCommand {
     },
     /// List the live keys
     List,
-    /// Revoke a key
+    /// Revoke a key, and end the invitations for its name
     Revoke {
         /// As `wardkey key list` shows it
         id: String,
@@ -59,17 +59,57 @@ impl KeyCommand {
 }
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("what").required(true))]
 pub(super) struct Invite {
     /// The person, as the policy's groups and the record will name them
-    name: String,
+    #[arg(group = "what")]
+    name: Option<String>,
     /// reviewer, observer, auditor or admin
-    #[arg(long, default_value = "reviewer")]
+    #[arg(long, default_value = "reviewer", requires = "name")]
     role: Role,
+    /// Only list the invitations that can still be used
+    #[arg(long, group = "what")]
+    list: bool,
+    /// End this invitation, as --list shows it
+    #[arg(long, value_name = "ID", group = "what")]
+    end: Option<String>,
 }
 
 impl Invite {
     pub(super) fn run(self, out: Output) -> anyhow::Result<()> {
-        let made = Client::from_env()?.post(
+        let client = Client::from_env()?;
+        let name = |invitation: &OpenInvitation| {
+            let name = invitation.name.as_deref();
+            name.unwrap_or("the first admin").to_owned()
+        };
+        if let Some(id) = self.end {
+            let ended = client.call(Method::DELETE, &["invitations", &id], json!({}))?;
+            return out.show(&ended, |ended| {
+                format!("Ended the invitation for {}.", name(ended))
+            });
+        }
+        if self.list {
+            let row = |open: &OpenInvitation| {
+                [
+                    open.id.clone(),
+                    name(open),
+                    open.role.to_string(),
+                    open.by.clone(),
+                    open.expires_at.readable(),
+                ]
+            };
+            return out.show(
+                &client.get(&["invitations"], &[])?,
+                |Invitations { invitations }| {
+                    table(
+                        ["ID", "NAME", "ROLE", "BY", "EXPIRES"],
+                        invitations.iter().map(row),
+                        "No invitation is open.",
+                    )
+                },
+            );
+        }
+        let made = client.post(
             &["invitations"],
             json!({ "name": self.name, "role": self.role }),
         )?;

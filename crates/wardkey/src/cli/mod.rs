@@ -5,6 +5,8 @@ mod copies;
 mod definitions;
 mod demo;
 mod draft;
+mod erase;
+mod events;
 mod evidence;
 mod halt;
 mod import;
@@ -17,6 +19,7 @@ mod policy;
 mod presets;
 mod review;
 mod rotate;
+mod runs;
 mod serve;
 mod spill_store;
 mod tools;
@@ -70,12 +73,16 @@ enum Command {
     /// Make, list and revoke keys
     #[command(subcommand)]
     Key(keys::KeyCommand),
-    /// Print a link by which a person joins the console, once
+    /// Print a link by which a person joins the console once, or list or end such invitations
     Invite(keys::Invite),
     /// List the calls that wait for a person, and approve or reject one
     Review(review::Review),
     /// List actions, or show, cancel, reconcile or erase one
     Actions(actions::ActionsCommand),
+    /// List runs, with their end users and what they cost
+    Runs(runs::Runs),
+    /// Erase all that is held of an end user or a session, for good. Proofs still hold
+    Erase(erase::Erase),
     /// Take back an action or a whole run, by calls that pass the gate like any other
     Undo(undo::Undo),
     /// Deny every call of an agent or the workspace, until the halt is lifted
@@ -88,8 +95,10 @@ enum Command {
     /// Make a workspace, with its own keys, policy and chain
     #[command(subcommand)]
     Workspace(keys::WorkspaceCommand),
-    /// Save an action's evidence, or the whole ledger
+    /// Save the evidence of one action, of all that match, or the whole ledger
     Export(evidence::Export),
+    /// Print the ledger's events as JSON lines, from a position on
+    Events(events::Events),
     Verify(Verify),
     /// Check the whole ledger against a checkpoint kept earlier. Exits 0 if it holds, and 2 if not
     Audit(evidence::Audit),
@@ -147,6 +156,9 @@ pub(crate) fn run() -> ExitCode {
         Command::Invite(invite) => invite.run(out),
         Command::Review(review) => review.run(out),
         Command::Actions(command) => command.run(out),
+        Command::Runs(runs) => runs.run(out),
+        Command::Erase(erase) => erase.run(out),
+        Command::Events(events) => events.run(),
         Command::Halt(halt) => halt.run(out),
         Command::ClearLabels(clear) => clear.run(out),
         Command::Policy(command) => command.run(out),

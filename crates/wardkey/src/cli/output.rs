@@ -51,6 +51,26 @@ pub(super) fn table<const N: usize>(
     }
 }
 
+/// Formats one page of a list of `things`, and says how to get the `next`.
+pub(super) fn page<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+    things: &str,
+    next: Option<impl std::fmt::Display>,
+) -> String {
+    match next {
+        Some(next) => {
+            let table = table(
+                header,
+                rows,
+                &format!("None of the latest {things} matches."),
+            );
+            format!("{table}\nFor older ones, add --before {next}")
+        }
+        None => table(header, rows, &format!("There are no such {things}.")),
+    }
+}
+
 /// Formats one name and value on each line, and leaves out the values that are absent.
 pub(super) fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, Option<String>)>) -> String {
     // A table is not used, since it would pad every line to the width of the longest value.

@@ -81,8 +81,13 @@ impl PolicyCommand {
     pub(super) fn run(self, out: Output) -> anyhow::Result<()> {
         let client = Client::from_env()?;
         let headline = |policy: &Policy| {
+            let warning = if policy.file_differs {
+                "\nThe server's config file has another policy. The next edit of that policy replaces this one."
+            } else {
+                ""
+            };
             format!(
-                "Version {} is active, in {} mode. Digest: {}",
+                "Version {} is active, in {} mode. Digest: {}{warning}",
                 policy.version, policy.mode, policy.digest
             )
         };

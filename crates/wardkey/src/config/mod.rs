@@ -4,6 +4,7 @@ mod catalogue;
 mod examples;
 mod locate;
 pub(crate) mod presets;
+pub(crate) mod recorded;
 mod schema;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -127,6 +128,8 @@ pub(crate) struct Sections {
     pub(crate) loopgrid: wardkey_loopgrid::Settings,
     pub(crate) log: wardkey_transparency::Setup,
     pub(crate) rates: RateLimits,
+    /// The sections as the file has them, with any secrets.
+    pub(crate) written: Map<String, Value>,
 }
 
 /// A finding, with the file and line that it is about.
@@ -172,11 +175,11 @@ pub(crate) fn read_text(path: &Path, remedy: &str) -> anyhow::Result<String> {
     Ok(text)
 }
 
-/// Compiles the policy in a draft, or returns its faults, one a line.
-pub(crate) fn draft(text: &str) -> Result<Policy, String> {
-    Checked::text("draft", text, Origin::Draft)
-        .into_usable()
-        .map(|usable| usable.policy)
+/// Compiles the policy in a draft, and gives it with its warnings. Or returns its faults, one a line.
+pub(crate) fn draft(text: &str) -> Result<(Policy, Vec<String>), String> {
+    let checked = Checked::text("draft", text, Origin::Draft);
+    let warnings = Vec::from_iter(checked.findings.iter().map(Located::to_string));
+    Ok((checked.into_usable()?.policy, warnings))
 }
 
 impl Checked {
@@ -197,13 +200,7 @@ impl Checked {
         let (file, source): (File, _) =
             match Source::new(name, &text).and_then(|source| Ok((source.parse()?, source))) {
                 Ok(parsed) => parsed,
-                Err(findings) => {
-                    return Self {
-                        usable: None,
-                        examples: 0,
-                        findings,
-                    };
-                }
+                Err(findings) => return Self::refused(findings),
             };
         let misplaced = |name| {
             Place::of(name)
@@ -212,6 +209,16 @@ impl Checked {
         let mut findings: Vec<wardkey_policy::Finding> = Vec::new();
         if origin == Origin::Api {
             findings.extend(file.operators_sections().map(misplaced));
+        }
+
+        let own_sections = Vec::from_iter(file.operators_sections());
+        let mut written = Map::new();
+        if origin == Origin::ServerFile && !own_sections.is_empty() {
+            match source.parse() {
+                Ok(all) => written = all,
+                Err(findings) => return Self::refused(findings),
+            }
+            written.retain(|name, _| own_sections.contains(&name.as_str()));
         }
 
         let File {
@@ -334,6 +341,7 @@ impl Checked {
                 loopgrid,
                 log,
                 rates,
+                written,
             },
         });
         let usable = usable.filter(|_| {
@@ -347,6 +355,14 @@ impl Checked {
         Self {
             usable,
             examples: examples.len(),
+            findings,
+        }
+    }
+
+    fn refused(findings: Vec<Located>) -> Self {
+        Self {
+            usable: None,
+            examples: 0,
             findings,
         }
     }

@@ -9,7 +9,7 @@ use axum::extract::{MatchedPath, Request};
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
-use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
 use opentelemetry::propagation::{Extractor, TextMapPropagator};
 use opentelemetry::trace::TraceContextExt;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
@@ -19,6 +19,9 @@ use tracing_opentelemetry::OpenTelemetrySpanExt;
 
 const LATENCY_BUCKET_SECONDS: [f64; 12] = [
     0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0,
+];
+const REVIEW_BUCKET_SECONDS: [f64; 9] = [
+    5.0, 15.0, 60.0, 300.0, 900.0, 3_600.0, 14_400.0, 86_400.0, 259_200.0,
 ];
 /// The methods that the metrics name. A client can invent others, and each would become a series of
 /// its own.
@@ -36,6 +39,10 @@ pub(super) fn metrics() -> anyhow::Result<PrometheusHandle> {
     let install = || {
         let handle = PrometheusBuilder::new()
             .set_buckets(&LATENCY_BUCKET_SECONDS)?
+            .set_buckets_for_metric(
+                Matcher::Full("wardkey_review_seconds".to_owned()),
+                &REVIEW_BUCKET_SECONDS,
+            )?
             .install_recorder()?;
         // An alert on a counter's rise works only if the counter was first reported as zero.
         for name in ["wardkey_commit_failures_total", "wardkey_rollbacks_total"] {

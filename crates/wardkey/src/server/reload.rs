@@ -103,7 +103,7 @@ impl ConfigFile {
                         true
                     }
                     Err(error) => {
-                        tracing::error!(%error, "the new policy was not recorded");
+                        tracing::error!(%error, "the new config was not recorded");
                         false
                     }
                 }

@@ -58,7 +58,7 @@ fn a_monitor_proves_growth_and_inclusion_from_the_tiles() {
     (0..70).for_each(|_| drop(run(&mut agent, &refund(5))));
     let now = monitor.checkpoint(&key);
     let (size, root) = (now.size(), *now.hash());
-    assert_eq!(size, 283);
+    assert_eq!(size, 284);
 
     let tiles = TileHashReader::new(size, root, &monitor);
     tlog::check_tree(

@@ -342,6 +342,11 @@ impl ActionRecord {
         &self.events
     }
 
+    /// The position of the event that proposed the action.
+    pub fn first_seq(&self) -> u64 {
+        self.events.all.first().copied().unwrap_or_default()
+    }
+
     /// The chain hash of the action's last event.
     pub fn last_hash(&self) -> Hash {
         self.events.next.previous
@@ -353,7 +358,7 @@ impl ActionRecord {
 
     /// The agent that may see the action. An undo is a person's, even if an agent has the same
     /// name, so its owner is empty.
-    fn owner(&self) -> &str {
+    pub fn owner(&self) -> &str {
         if self.action.subject().undoes.is_some() {
             ""
         } else {
@@ -367,13 +372,22 @@ impl ActionRecord {
         if state == State::Claimed && self.action.is_dispatched() {
             return DISPATCHED;
         }
-        let is_routine_memory = self.action.subject().tool == MEMORY_TOOL
+        self.memory_status().unwrap_or(state.as_str())
+    }
+
+    /// Whether the action is a write to memory that ran with no review.
+    pub fn is_routine_memory(&self) -> bool {
+        self.memory_status().is_some()
+    }
+
+    fn memory_status(&self) -> Option<&'static str> {
+        let is_routine = self.action.subject().tool == MEMORY_TOOL
             && self.events.review.is_none()
             && self.action.judgement().verdict.decision == Decision::Allow;
         MEMORY_STATUSES
-            .iter()
-            .find(|(listed, _)| is_routine_memory && *listed == state)
-            .map_or(state.as_str(), |(_, status)| status)
+            .into_iter()
+            .find(|(state, _)| is_routine && *state == self.action.state())
+            .map(|(_, status)| status)
     }
 
     fn save(&self, tx: &mut Transaction<'_>) -> Result<()> {

@@ -101,7 +101,7 @@ fn a_reviewer_sees_what_can_be_undone_and_the_rest_is_refused_with_its_cause() {
     let failed = agent.call("shop_pay", json!({ "amount": 1, "do": "fail" }));
     server
         .wardkey(&format!("actions show {}", id(&failed)))
-        .says(0, "it can be undone");
+        .says(0, "its tool has an undo");
     server
         .wardkey(&format!("undo {}", id(&failed)))
         .says(1, "reconcile it first");
