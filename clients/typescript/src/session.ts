@@ -170,7 +170,13 @@ export class Session {
 
   /** Records a model's response as hashes. The fields are those of `POST /v1/model-calls`. */
   async recordModelCall(fields: JsonObject): Promise<void> {
-    const body = { session: this.id, run: this.run, parent_run: this.parentRun, ...fields };
+    const body = {
+      session: this.id,
+      run: this.run,
+      parent_run: this.parentRun,
+      end_user: this.endUser,
+      ...fields,
+    };
     await this.client.transport.json(isPlainObject, { path: "/v1/model-calls", body });
   }
 

@@ -238,7 +238,7 @@ class Session(_Notes):
 
     async def record_model_call(self, /, **fields: Any) -> None:
         """Record a model's response, with the fields of `POST /v1/model-calls`."""
-        await self.client._http.post("/v1/model-calls", stated({**self.names(), "end_user": None, **fields}))
+        await self.client._http.post("/v1/model-calls", stated({**self.names(), **fields}))
 
     async def run_pipeline(
         self, name: str, route: str, fields: Mapping[str, Any], answer: type[AnswerT]

@@ -72,7 +72,7 @@ fn a_monitor_proves_growth_and_inclusion_from_the_tiles() {
     let entries = ["000", "001.p/27"]
         .map(|name| monitor.get(&format!("default/tile/entries/{name}")).1)
         .concat();
-    assert_eq!(entries.len(), 283 * 34);
+    assert_eq!(entries.len(), 284 * 34);
     for (index, entry) in (0..).zip(entries.chunks(34)).step_by(47) {
         assert_eq!(entry[..2], [0, 32]);
         let proof = tlog::prove_record(size, index, &tiles).unwrap();
