@@ -76,21 +76,21 @@ fn holds(all: &[Holds]) -> Markup {
         h2.inset { "What causes holds" }
         @if all.is_empty() { p.faint.inset { "No call was held in this span." } } @else {
             table.list {
-                thead { tr { th { "Why" } th { "Tool" } @for name in ["Held", "Approved", "Rejected", "Unanswered"] { th.figure { (name) } } } }
+                thead { tr { th { "Why" } th { "Tool" } @for name in ["Held", "Approved", "Rejected", "Lapsed"] { th.figure { (name) } } } }
                 tbody { @for holds in all.iter().take(MAX_HOLDS_SHOWN) { tr {
                     th scope="row" {
                         @if holds.reason.is_empty() { "All others" } @else { (prose(&holds.reason)) }
                         @if holds.unenforced > 0 { span.faint.line { (number(holds.unenforced)) " not enforced" } }
                     }
                     td { a href=(link("/actions", [("tool", Some(holds.tool.clone()))])) { (text(&holds.tool)) } }
-                    @for (name, count) in [("held", holds.held), ("approved", holds.approved), ("rejected", holds.rejected), ("unanswered", holds.unanswered)] {
+                    @for (name, count) in [("held", holds.held), ("approved", holds.approved), ("rejected", holds.rejected), ("lapsed", holds.unanswered)] {
                         td.figure { (number(count)) span.narrow { " " (name) } }
                     }
                 } } }
             }
             p.note.inset {
                 @if all.len() > MAX_HOLDS_SHOWN { "These are the " (MAX_HOLDS_SHOWN) " most frequent of " (all.len()) ". " }
-                "An unanswered call expired or was cancelled. A hold that is always approved may want a rule: " a href="/policy#draft" { "try a draft" } "."
+                "A lapsed call expired or was cancelled, and the rest still wait. A hold that is always approved may want a rule: " a href="/policy#draft" { "try a draft" } "."
             }
         }
     } }

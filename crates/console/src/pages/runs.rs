@@ -66,7 +66,8 @@ pub(super) async fn show(
 ) -> Page {
     let queries = person.gate().queries();
     let behind = queries.refresh_index(&person.caller).await?;
-    let (run, steps, next) = queries.run(&person.caller, id, after).await?;
+    let (run, mut steps, next) = queries.run(&person.caller, id, after).await?;
+    steps.sort_by_key(|(began, _)| *began);
     let totals = [
         ("Model calls", number(run.model_calls)),
         ("Tool calls", number(run.tool_calls)),

@@ -216,6 +216,7 @@ pub(crate) fn reviewers(summary: &Summary) -> Markup {
         @if !summary.reviewers().is_empty() {
             @match summary.review.as_ref().map(|review| review.decision) { Some(ReviewDecision::Reject) => "Rejected by ", _ => "Approved by " }
             @for (at, name) in summary.reviewers().into_iter().enumerate() { @if at > 0 { ", " } strong { (text(name)) } }
+            @if summary.action.state() == State::Pending { " so far" }
         }
         @match &summary.review {
             Some(review) if review.asked_by.is_some() => ", on the agent's word that its end user answered",

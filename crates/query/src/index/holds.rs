@@ -26,7 +26,7 @@ impl Holds {
     /// Why `verdict` holds its call, in words that many calls share.
     pub(super) fn reason_of(verdict: &Verdict) -> String {
         match verdict.cause {
-            Cause::Rule => format!("rule {}", verdict.rules.join(", ")),
+            Cause::Rule => format!("held by rule {}", verdict.rules.join(", and by rule ")),
             _ => verdict.summary(),
         }
     }
