@@ -19,14 +19,14 @@ mod timing;
 use std::time::Duration;
 
 use device::Device;
-use harness::{Client, STARTER, Server, eventually, refund, run};
+use harness::{Client, STARTER, Server, eventually, refund, route, run};
 use serde_json::{Value, json};
 use timing::{median, peak_memory, time};
 
 const SAMPLES: usize = 200;
 const CLIENTS: usize = 20;
-/// Of the actions. Even the small ledger then fills the inbox's page.
-const ONE_HELD_IN: usize = 5;
+/// Of so many actions one is held and one is rejected. Even the small ledger then fills the inbox's page.
+const KINDS: usize = 5;
 
 fn main() {
     let sites = [100, 100_000].map(Site::with);
@@ -61,16 +61,17 @@ impl Site {
     fn with(actions: usize) -> Self {
         let server = Server::start(STARTER);
         let mut agent = server.client("support", "agent");
-        let first = refund(15);
+        let mut first = refund(15);
+        first["end_user"] = json!("first");
         let id = run(&mut agent, &first)["id"].as_str().unwrap().to_owned();
-        fill(&agent, actions);
+        fill(&agent, &server.client("lead", "reviewer"), actions);
         let mut site = Self {
             browser: join(&server),
             server,
             pages: Vec::new(),
         };
         eventually("the index", || {
-            site.get("/overview").contains("Up to date").then_some(())
+            (!site.get("/actions?q=15").contains("has yet to take in")).then_some(())
         });
         let runs = site.get("/runs");
         let run = runs
@@ -94,6 +95,28 @@ impl Site {
                 ),
             ),
             ("Search, for a common value", "/actions?q=15".to_owned()),
+            (
+                "Filter, by a common user",
+                "/actions?end_user=user-0".to_owned(),
+            ),
+            (
+                "Filter, by the oldest user",
+                "/actions?end_user=first".to_owned(),
+            ),
+            ("Filter, by reviewer", "/actions?reviewer=lead".to_owned()),
+            (
+                "Filter, user, tool and day",
+                "/actions?agent=support&end_user=user-0&tool=refund&since=2020-01-01".to_owned(),
+            ),
+            (
+                "Filter, by a day with none",
+                "/actions?tool=refund&until=2020-01-01".to_owned(),
+            ),
+            (
+                "Filter, two that never meet",
+                "/actions?end_user=user-0&reviewer=lead".to_owned(),
+            ),
+            ("Runs, by user", "/runs?end_user=user-0".to_owned()),
             ("The oldest action", format!("/actions/{id}")),
             ("Runs", "/runs".to_owned()),
             ("One run", format!("/runs/{run}")),
@@ -118,15 +141,30 @@ impl Site {
     }
 }
 
-fn fill(agent: &Client, actions: usize) {
-    let act = |agent: &mut Client, number: usize| match number % ONE_HELD_IN {
-        0 => agent.post("/v1/actions", &refund(50)),
-        _ => run(agent, &refund(15)),
+/// Each kind of action has its own end user, so that a filter finds as much on a page of either ledger.
+fn fill(agent: &Client, reviewer: &Client, actions: usize) {
+    let act = |agent: &mut Client, reviewer: &mut Client, number: usize| {
+        let (amount, end_user) = match number % KINDS {
+            0 | 1 => (50, "user-1"),
+            _ => (15, "user-0"),
+        };
+        let mut proposal = refund(amount);
+        proposal["end_user"] = json!(end_user);
+        match number % KINDS {
+            0 => agent.post("/v1/actions", &proposal),
+            1 => {
+                let held = agent.post("/v1/actions", &proposal);
+                let rejection = json!({ "decision": "reject", "digest": held["digest"] });
+                reviewer.post(&route(&held, "/review"), &rejection)
+            }
+            _ => run(agent, &proposal),
+        }
     };
     std::thread::scope(|scope| {
-        for mut agent in vec![agent.clone(); CLIENTS] {
+        for (mut agent, mut reviewer) in vec![(agent.clone(), reviewer.clone()); CLIENTS] {
             scope.spawn(move || {
-                (0..actions / CLIENTS).for_each(|number| drop(act(&mut agent, number)))
+                (0..actions / CLIENTS)
+                    .for_each(|number| drop(act(&mut agent, &mut reviewer, number)))
             });
         }
     });

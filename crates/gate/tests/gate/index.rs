@@ -9,7 +9,7 @@ use wardkey_query::{AlertKind, FoundRuns, GateQueries, Question, RunSearch, Sear
 
 use crate::shop::{Shop, call, in_run, in_session};
 
-async fn find(shop: &Shop, mut search: Search) -> Vec<ActionId> {
+pub(crate) async fn find(shop: &Shop, mut search: Search) -> Vec<ActionId> {
     shop.gate.queries().update_index().await.unwrap();
     let mut ids = Vec::new();
     loop {

@@ -19,6 +19,7 @@ mod joining;
 mod labels;
 mod life;
 mod passkeys;
+mod questions;
 mod remembered;
 mod repeats;
 mod shop;

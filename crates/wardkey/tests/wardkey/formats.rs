@@ -102,6 +102,21 @@ fn a_format_1_data_folder_still_serves() {
         "once_spent"
     );
 
+    let in_chat = || {
+        server.admin().get("/v1/actions?session=chat")["actions"]
+            .as_array()
+            .unwrap()
+            .len()
+    };
+    let count = in_chat();
+    let erasure = json!({ "agent": "support", "session": "chat" });
+    assert!(count > 1);
+    assert_eq!(
+        server.admin().post("/v1/erasures", &erasure)["actions"],
+        count
+    );
+    assert_eq!(in_chat(), 0);
+
     run(&mut agent, &refund(5));
     server.write("kept", read("checkpoint.txt"));
     server.wardkey("audit --checkpoint kept").says(0, "VALID");

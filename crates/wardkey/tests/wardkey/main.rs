@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod api;
+mod auditing;
 mod bundles;
 mod command;
 mod commands;

@@ -69,7 +69,7 @@ fn a_monitor_proves_growth_and_inclusion_from_the_tiles() {
         *then.hash(),
     )
     .unwrap();
-    let entries = ["000", "001.p/27"]
+    let entries = ["000", "001.p/28"]
         .map(|name| monitor.get(&format!("default/tile/entries/{name}")).1)
         .concat();
     assert_eq!(entries.len(), 284 * 34);

@@ -15,6 +15,7 @@ mod names;
 mod outside;
 mod own_values;
 pub(crate) mod provider;
+mod records;
 mod refusals;
 mod relay;
 mod streams;
