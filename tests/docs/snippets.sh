@@ -211,6 +211,7 @@ scenario_actions() {
   # <- actions.md: reconcile
   has reconciled wardkey actions show "$ID"
   # <- actions.md: halt
+  # <- actions.md: wardkey runs
   # <- console.md: invite
   cp wardkey.toml draft.toml
   # <- policy.md: policy try
@@ -231,10 +232,20 @@ scenario_evidence() {
   shop
   local server=$!
   act refund '{"order": "A-1", "amount": 15}'
-  # <- evidence.md: wardkey verify
+  # <- evidence.md: wardkey verify ID
+  # <- evidence.md: --complete
+  # <- evidence.md: --csv
+  has end_user cat actions.csv
+  # <- deployment.md: wardkey events
+  has decision_created cat events.jsonl
   # <- evidence.md: wardkey audit
   echo "$(openssl rand -hex 32) ann" >reviewers.txt
   # <- console.md: --reviewers
+  post /v1/actions '{"session": "chat-2", "end_user": "c-42", "tool": "refund", "arguments": {"order": "A-2", "amount": 15}}'
+  {
+    # <- evidence.md: wardkey erase
+  } >printed
+  has 'Sessions: 1. Actions: 1' cat printed
   # <- recovery.md: wardkey backup
   # <- trust.md: wardkey rotate
   kill "$server" && wait "$server"
@@ -402,7 +413,8 @@ scenario_audit() {
   # <- audit.md: openssl rand
   await_held
   # <- audit.md: --approve
-  # <- audit.md: wardkey export ID
+  # <- audit.md: --end-user
+  # <- audit.md: saves ledger.jsonl
   {
     # <- audit.md: wardkey verify
   } >printed
