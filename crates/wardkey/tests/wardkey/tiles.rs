@@ -84,7 +84,7 @@ fn a_monitor_proves_growth_and_inclusion_from_the_tiles() {
         .post("/v1/workspaces", &json!({ "name": "other" }));
     let absent = [
         "0/001",
-        "0/001.p/29",
+        "0/001.p/30",
         "1/000.p/2",
         "63/000.p/1",
         "00/000",
