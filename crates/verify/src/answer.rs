@@ -1,7 +1,7 @@
 //! Judges the bundle that answers a question: each of its actions, that they match, and what shows
 //! that none is left out.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use wardkey_evidence::bundle::{
     BundleError, Findings, FoundAction, QuestionBundle, VerifiedAnswer,
@@ -89,7 +89,7 @@ impl<'a> AnswerChecker<'a> {
             ],
             asserted: vec![
                 "The server asserts the times, and whose keys were presented. An agent's host asserts who its end user is. \
-                 Each action's own report, in report.html, says what else rests on somebody's word."
+                 Each action's own report, which --json prints, says what else rests on somebody's word."
                     .to_owned(),
             ],
             ..Report::default()
@@ -265,7 +265,18 @@ impl<'a> AnswerChecker<'a> {
                 self.unconfirmed
             ));
         }
-        if self.question.word.is_some() {
+        let Question {
+            end_user,
+            session,
+            word,
+            ..
+        } = &self.question;
+        if end_user.is_some() || session.is_some() || word.is_some() {
+            report.unchecked.push(
+                "An action that has been erased is not found by its end user, session or values, and so is not here.".to_owned(),
+            );
+        }
+        if word.is_some() {
             report
                 .asserted
                 .push("The server asserts which actions have that value.".to_owned());
@@ -291,30 +302,14 @@ impl<'a> AnswerChecker<'a> {
         let time = |event: &VerifiedEvent| -> Timestamp { event.body().occurred_at };
         let Question { since, until, .. } = self.question;
         let begins_early = first.seq() == 1 || since.is_some_and(|since| time(first) < since);
-        let ends_late = last.seq() == findings.searched_through
-            || until.is_some_and(|until| until <= time(last));
-        if !(begins_early && ends_late) {
+        let is_over = until.is_some_and(|until| until <= time(last));
+        if !(begins_early && (is_over || last.seq() == findings.searched_through)) {
             return Err(
                 "the events that should show the answer complete do not cover its time".into(),
             );
         }
-        let listed =
-            HashSet::<&str>::from_iter(findings.actions.iter().map(|found| found.id.as_str()));
-        let mut others = Vec::new();
-        for body in stretch
-            .iter()
-            .map(VerifiedEvent::body)
-            .filter(|body| !body.is_loopgrid())
-        {
-            if let Record::Step(_, Step::DecisionCreated(subject)) = Record::of(body)?
-                && self
-                    .question
-                    .admits(&body.actor.id, &subject.tool, body.occurred_at)
-                && !listed.contains(body.subject.as_str())
-            {
-                others.push(&body.subject);
-            }
-        }
+        report.as_of = (!is_over).then(|| time(last));
+        let others = self.others_in_stretch(findings)?;
         let whole = format!(
             "The bundle has every event from {} to {}, which is dated {}.",
             first.seq(),
@@ -333,19 +328,68 @@ impl<'a> AnswerChecker<'a> {
                     "{whole} By agent, tool and time, only {} among them could match.",
                     counted(others.len(), "other action")
                 ));
-                report.asserted.push(
-                    "The server asserts that those do not match the rest of the question."
-                        .to_owned(),
-                );
+                report.asserted.push(format!(
+                    "The server asserts that {} of that agent, tool and time do not match the rest of the question, or are erased.",
+                    counted(others.len(), "other action")
+                ));
             }
-            Some(id) => {
-                return Err(
-                    format!("the action {id} matches the question, and is left out").into(),
-                );
-            }
+            Some(id) => return Err(left_out(id)),
         }
         Ok(())
     }
+
+    /// The actions in the stretch that match by agent, tool and time, and are not in the answer. Fails
+    /// if the stretch shows that one of them matches in full, or that a listed action lacks an event.
+    fn others_in_stretch(&self, findings: &Findings) -> Result<BTreeSet<&'a String>, Failure> {
+        let listed = HashMap::<_, _>::from_iter(
+            findings
+                .actions
+                .iter()
+                .map(|found| (&found.id, &found.events)),
+        );
+        let but_reviewer = Question {
+            reviewer: None,
+            ..self.question.clone()
+        };
+        let mut others = BTreeSet::new();
+        for event in &self.answer.stretch {
+            let body = event.body();
+            if body.is_loopgrid() {
+                continue;
+            }
+            let Record::Step(_, step) = Record::of(body)? else {
+                continue;
+            };
+            let id = &body.subject;
+            match (listed.get(id), step) {
+                (Some(events), _) if !events.contains(&event.seq()) => {
+                    return Err(
+                        format!("event {} of the action {id} is left out", event.seq()).into(),
+                    );
+                }
+                (None, Step::DecisionCreated(subject))
+                    if self
+                        .question
+                        .admits(&body.actor.id, &subject.tool, body.occurred_at) =>
+                {
+                    others.insert(id);
+                }
+                (None, Step::HumanApproved(_) | Step::HumanRejected { .. })
+                    if others.contains(id)
+                        && self.question.reviewer.as_ref() == Some(&body.actor.id)
+                        && !but_reviewer.asks_for_more() =>
+                {
+                    return Err(left_out(id));
+                }
+                _ => {}
+            }
+        }
+        Ok(others)
+    }
+}
+
+fn left_out(id: &str) -> Failure {
+    format!("the action {id} matches the question, and is left out").into()
 }
 
 /// If `event` is an answer to a held call: the reviewer's name, and the answer in words.

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::Serialize;
+use wardkey_evidence::Timestamp;
 use wardkey_evidence::bundle::BundleError;
 use wardkey_evidence::visible;
 use wardkey_policy::action::State;
@@ -27,6 +28,9 @@ pub struct Report {
     /// What shows that the answer leaves out no action.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub completeness: Option<Completeness>,
+    /// If the time that was asked about may go on after the bundle's last event, that event's time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub as_of: Option<Timestamp>,
     /// The report of each action in that answer.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub actions: Vec<Report>,
@@ -144,6 +148,8 @@ impl Report {
             state,
             question,
             completeness,
+            self.as_of
+                .map(|time| format!(", up to {}", time.readable())),
         ]
         .into_iter()
         .flatten()

@@ -194,6 +194,9 @@ async fn a_server_cannot_pass_a_part_or_another_answer_for_the_whole() {
         let hidden = bundle.findings.actions.remove(3).events[0];
         bundle.stretch.retain(|entry| entry.event.seq != hidden);
     });
+    assert!(
+        refusal(&|bundle| bundle.findings.actions[16].events.truncate(2)).contains("is left out")
+    );
     let another = shop.answer(of_user("bob"), false).await.question;
     assert!(refusal(&|bundle| bundle.question = another.clone()).contains("does not match"));
 }
@@ -220,4 +223,45 @@ async fn an_erased_end_user_is_found_no_more_and_the_others_are_untouched() {
     let export = shop.export().await;
     assert!(!export.contains("of ann") && export.contains("of Ann"));
     shop.assert_sound().await;
+}
+
+#[tokio::test]
+async fn a_proof_that_stops_early_says_how_far_it_reaches() {
+    let shop = Shop::open().await;
+    let first = shop.propose(call("pay", 1)).await;
+    let mut bundle = shop.answer(Question::default(), true).await;
+    shop.pass_seconds(60);
+    shop.propose(call("pay", 2)).await;
+    let until = Some(first.action.created_at().plus_seconds(3_600));
+    bundle.question = shop
+        .answer(
+            Question {
+                until,
+                ..Question::default()
+            },
+            false,
+        )
+        .await
+        .question;
+    let report = shop.check(&bundle);
+    assert_eq!(report.as_of, Some(first.action.created_at()));
+    assert!(report.to_string().contains("left out, up to"), "{report}");
+}
+
+#[tokio::test]
+async fn an_action_that_the_stretch_shows_to_be_a_reviewers_cannot_be_left_out() {
+    let shop = Shop::open().await;
+    shop.busy_day().await;
+    let question = Question {
+        reviewer: Some("lead".to_owned()),
+        ..Question::default()
+    };
+    let mut bundle = shop.answer(question, true).await;
+    assert!(shop.check(&bundle).valid);
+    bundle.findings.actions.remove(0);
+    assert!(
+        shop.check(&bundle)
+            .to_string()
+            .contains("matches the question, and is left out")
+    );
 }
