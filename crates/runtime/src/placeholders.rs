@@ -26,11 +26,6 @@ pub fn typed_by_user<'a>(
         .collect()
 }
 
-/// The session of a caller's MCP requests that name none.
-pub fn default_mcp_session(caller: &Caller) -> String {
-    format!("mcp/{}", caller.key().id)
-}
-
 impl Runtime {
     /// Keeps the values of `vault` with the session of `turn`, for a client that sends no history.
     pub async fn keep_placeholders(

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use tokio::sync::watch;
+use wardkey_evidence::Hash;
 use wardkey_evidence::event::{Actor, Voucher};
 use wardkey_ledger::{Priority, Requester, View, Workspace};
 use wardkey_policy::{Permission, Role};
@@ -106,9 +107,13 @@ impl Caller {
         }
     }
 
-    /// The session for this caller's MCP requests that name none.
-    pub fn mcp_session(&self) -> String {
-        format!("mcp/{}", self.key().id)
+    /// The session for this caller's MCP requests that name none. Each end user has their own.
+    pub fn mcp_session(&self, end_user: Option<&str>) -> String {
+        let id = &self.key().id;
+        match end_user {
+            Some(name) => format!("mcp/{id}/{:.32}", Hash::of(name)),
+            None => format!("mcp/{id}"),
+        }
     }
 
     /// The only agent whose actions this caller may see, if it may not see all.

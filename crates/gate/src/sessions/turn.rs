@@ -66,6 +66,11 @@ impl Turn {
         &self.session
     }
 
+    /// The end user's name, if that is known.
+    pub fn end_user(&self) -> Option<&str> {
+        self.end_user.as_deref()
+    }
+
     /// Whether another run started the turn's run.
     pub fn is_delegated(&self) -> bool {
         self.parent_run.is_some()

@@ -277,14 +277,15 @@ impl Gateway {
         let session = header_text("x-wardkey-session")?;
         let run = header_text("x-wardkey-run")?;
         let parent_run = header_text("x-wardkey-parent-run")?;
+        let end_user = header_text("x-wardkey-end-user")?;
         let is_endless = session.is_none() && run.is_none() && parent_run.is_none();
         let turn = Turn::new(
-            session.unwrap_or_else(|| wardkey_runtime::placeholders::default_mcp_session(&caller)),
+            session.unwrap_or_else(|| caller.mcp_session(end_user.as_deref())),
             run,
         )?
         .within(is_endless.then(|| policy.document().window_seconds(&caller.key().name)))
         .under(parent_run)?
-        .for_user(header_text("x-wardkey-end-user")?)?;
+        .for_user(end_user)?;
         Ok(RequestContext {
             peer,
             caller,

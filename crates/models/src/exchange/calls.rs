@@ -12,7 +12,7 @@ use wardkey_policy::Call;
 use wardkey_policy::action::State;
 use wardkey_processors::{Conversation, Vault};
 use wardkey_protocols::{ToolCall, check_count, is_approval_request};
-use wardkey_runtime::{Failure, RequestContext, lock, placeholders};
+use wardkey_runtime::{Failure, RequestContext, lock};
 
 use super::transcript;
 use crate::Result;
@@ -195,11 +195,15 @@ impl CallJudge<'_> {
             return Ok(None);
         }
         let RequestContext {
-            runtime, caller, ..
+            runtime,
+            caller,
+            admission,
+            ..
         } = self.context;
         let sessions = vec![
             self.continuity.session.clone(),
-            placeholders::default_mcp_session(caller),
+            caller.mcp_session(None),
+            caller.mcp_session(admission.turn.end_user()),
         ];
         let vault = runtime.kept_placeholders(caller, sessions, names).await?;
         Ok(json::decode(&vault.restore_json(arguments.to_owned())).ok())

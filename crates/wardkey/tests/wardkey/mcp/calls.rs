@@ -463,3 +463,19 @@ fn ending_a_session_leaves_its_held_calls_and_a_halt_stops_what_is_no_action() {
     );
     assert_eq!(calls(&server), 0);
 }
+
+#[test]
+fn end_users_who_share_a_key_and_name_no_session_are_kept_apart() {
+    let (server, agent) = shop("");
+    agent.call("shop_look", json!({ "text": "nobody's" }));
+    for user in ["ada", "bo"] {
+        let result = agent
+            .with("x-wardkey-end-user", user)
+            .call("shop_look", json!({ "text": user }));
+        assert_eq!(result["isError"], false, "{result}");
+    }
+    let erased = server
+        .admin()
+        .post("/v1/erasures", &json!({ "end_user": "ada" }));
+    assert_eq!(erased["actions"], 1);
+}
