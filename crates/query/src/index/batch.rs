@@ -12,12 +12,12 @@ use wardkey_gate::stored::{ActionRecord, action_key, run_key, session_key};
 use wardkey_ledger::{Snapshot, Tagger, Wanted};
 use wardkey_policy::record::{Notice, Record, Step};
 
+use super::cursor::{CURSOR, Cursor};
 use super::history::ChangeKind;
-use super::layout::{LAYOUT, Layout};
 use super::lists::{Listing, Shelf};
 use super::metrics::Measure;
 use super::sessions::{self, Attachment};
-use super::{CURSOR, EVENTS_PER_BATCH, Period, RunSummary, runs};
+use super::{EVENTS_PER_BATCH, Period, RunSummary, runs};
 use crate::Result;
 
 /// What a batch stores and counts.
@@ -34,7 +34,7 @@ pub(super) struct Changes {
 pub(super) struct Batch<'a> {
     pub(super) view: &'a Snapshot<'a>,
     pub(super) tagger: &'a Tagger,
-    layout: Layout,
+    cursor: Cursor,
     changes: Changes,
     /// Each listing that the batch has touched: as it is stored, and as it is now.
     pub(super) listings: HashMap<(Shelf, u64), (Listing, Listing)>,
@@ -44,11 +44,11 @@ pub(super) struct Batch<'a> {
 }
 
 impl<'a> Batch<'a> {
-    pub(super) fn new(view: &'a Snapshot<'a>, tagger: &'a Tagger, layout: Layout) -> Self {
+    pub(super) fn new(view: &'a Snapshot<'a>, tagger: &'a Tagger, cursor: Cursor) -> Self {
         Self {
             view,
             tagger,
-            layout,
+            cursor,
             changes: Changes::default(),
             listings: HashMap::new(),
             runs: HashMap::new(),
@@ -57,8 +57,9 @@ impl<'a> Batch<'a> {
         }
     }
 
-    /// Takes in the events that follow the first `done`, up to a batch of them.
-    pub(super) fn index_after(mut self, done: u64) -> Result<Changes> {
+    /// Takes in the events that follow the cursor, up to a batch of them.
+    pub(super) fn index(mut self) -> Result<Changes> {
+        let done = self.cursor.indexed;
         self.changes.indexed = done;
         let last = self.view.size().min(done + EVENTS_PER_BATCH);
         if last <= done {
@@ -86,9 +87,6 @@ impl<'a> Batch<'a> {
                 Record::Notice(notice) => self.add_notice(seq, &body, &notice)?,
             }
         }
-        if done == 0 {
-            self.put(LAYOUT.to_owned(), &{ self.layout })?;
-        }
         self.finish()
     }
 
@@ -99,7 +97,7 @@ impl<'a> Batch<'a> {
         };
         self.list_action(seq, body, step, &record)?;
         self.count_step(seq, body.occurred_at, step, &record)?;
-        if seq > self.layout.announced {
+        if seq > self.cursor.announced {
             self.add_alerts(seq, body.occurred_at, step, &record)?;
         }
         self.actions.insert(body.subject.clone(), record);
@@ -146,7 +144,7 @@ impl<'a> Batch<'a> {
 
     /// Counts `measure` for the event at `seq`, once the batch is stored.
     pub(super) fn measure(&mut self, seq: u64, agent: &str, measure: Measure) {
-        if seq > self.layout.announced {
+        if seq > self.cursor.announced {
             self.changes.measures.push((agent.to_owned(), measure));
         }
     }
@@ -159,7 +157,11 @@ impl<'a> Batch<'a> {
         for (key, period) in std::mem::take(&mut self.periods) {
             self.put(key, &period)?;
         }
-        self.put(CURSOR.to_owned(), &{ self.changes.indexed })?;
+        let cursor = Cursor {
+            indexed: self.changes.indexed,
+            ..self.cursor
+        };
+        self.put(CURSOR.to_owned(), &cursor)?;
         Ok(self.changes)
     }
 }

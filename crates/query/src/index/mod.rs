@@ -1,9 +1,9 @@
 //! The index by which people look things up.
 //!
 //! The index follows the chain from a stored position, in batches, so no agent's request pays for
-//! it. It decides nothing. Like any record it holds users' data only as keyed hashes.
+//! it. It decides nothing. Its keys all start with `index/`. Like any record it holds users' data only as keyed hashes.
 //!
-//! - `batch` works out the changes for some events, and `layout` clears an older release's index.
+//! - `batch` works out the changes for some events, and `cursor` says how far that has got.
 //! - `lists` is how `actions` and `runs` are found, and `sessions` says whose they are.
 //! - `figures` and `holds` count by period, and `metrics` counts the same for Prometheus.
 //! - `alerts` schedules notices, and `history` lists past policies, configs and halts.
@@ -11,10 +11,10 @@
 pub(crate) mod actions;
 mod alerts;
 mod batch;
+mod cursor;
 mod figures;
 mod history;
 mod holds;
-mod layout;
 pub(crate) mod lists;
 mod metrics;
 pub(crate) mod runs;
@@ -28,7 +28,7 @@ use wardkey_policy::Permission;
 
 use crate::{Queries, Result};
 use batch::Batch;
-use layout::Layout;
+use cursor::Stored;
 
 pub use actions::{Found, MAX_INDEXED_VALUES, Row, Search};
 pub use alerts::{Alert, AlertKind};
@@ -37,8 +37,6 @@ pub use history::{Activation, Change, ChangeKind};
 pub use holds::Holds;
 pub use runs::{FoundRuns, RunSearch, RunStep, RunSummary};
 
-/// The position of the last event that is indexed. All of the index's keys start with `index/`.
-const CURSOR: &str = "index/cursor";
 const EVENTS_PER_BATCH: u64 = 512;
 /// How long a question that needs the whole index waits for it.
 const MAX_CATCH_UP: Duration = Duration::from_secs(10);
@@ -62,7 +60,7 @@ impl Queries<'_> {
     }
 
     /// Indexes batch after batch, until the events that there were at first are in.
-    async fn index_workspace(self, workspace: &Workspace) -> Result<()> {
+    pub(crate) async fn index_workspace(self, workspace: &Workspace) -> Result<()> {
         let mut progress = self.index_batch(workspace).await?;
         let goal = progress.events;
         while progress.indexed < goal.min(progress.events) {
@@ -98,13 +96,10 @@ impl Queries<'_> {
     async fn index_batch(self, workspace: &Workspace) -> Result<Progress> {
         let tagger = self.gate.ledger.tagger(workspace);
         let read = self.gate.ledger.read(workspace, move |view| {
-            let before = (Layout::load(view)?, view.get::<u64>(CURSOR)?);
+            let before = Stored::load(view)?;
             let changes = match before {
-                (Some(layout), done) => {
-                    Batch::new(view, &tagger, layout).index_after(done.unwrap_or_default())?
-                }
-                (None, None) => Batch::new(view, &tagger, Layout::default()).index_after(0)?,
-                (None, Some(done)) => layout::clear_former(view, done)?,
+                Stored::Current(cursor) => Batch::new(view, &tagger, cursor).index()?,
+                Stored::Former(done) => cursor::clear_former(view, done)?,
             };
             Ok::<_, GateError>((before, changes, view.size()))
         });
@@ -119,7 +114,7 @@ impl Queries<'_> {
         let rows = changes.rows;
         let write = self.gate.ledger.write(workspace, move |tx| {
             // Another task or node has made these changes meanwhile.
-            if (Layout::load(tx)?, tx.get::<u64>(CURSOR)?) != before {
+            if Stored::load(tx)? != before {
                 return Ok::<_, GateError>((false, indexed(tx)?));
             }
             for (key, row) in rows {
@@ -140,8 +135,10 @@ impl Queries<'_> {
 
 /// How many events the index has taken in.
 pub(crate) fn indexed(view: &View<'_>) -> Result<u64> {
-    let cursor = view.get::<u64>(CURSOR)?;
-    Ok(Layout::load(view)?.and(cursor).unwrap_or_default())
+    Ok(match Stored::load(view)? {
+        Stored::Current(cursor) => cursor.indexed,
+        Stored::Former(_) => 0,
+    })
 }
 
 /// The end of a key that puts the latest event first, since records are read in the order of their keys.
