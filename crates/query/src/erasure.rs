@@ -60,7 +60,7 @@ impl Queries<'_> {
             let mut part = admins.erase_events(caller, &contents.events).await?;
             part += admins.erase_stored(caller, session).await?;
             if contents.is_known || part != Erased::default() {
-                part.sessions = usize::from(part != Erased::default());
+                part.sessions = usize::from(part.has_any());
                 done.insert(session);
                 pending.extend(
                     contents
@@ -73,23 +73,26 @@ impl Queries<'_> {
             erased += part;
         }
         // What a session did meanwhile, before it left its user's list, could never be found by that user.
-        self.complete_index(caller).await?;
-        for session in done {
-            let mut late = self.contents(caller, session).await?.events;
+        self.index_workspace(caller.workspace()).await?;
+        for session in &done {
+            let mut late = self.contents(caller, *session).await?.events;
             late.retain(|seq| *seq > indexed);
             erased += admins.erase_events(caller, &late).await?;
         }
-        self.complete_index(caller).await?;
+        erased.running += admins.running_model_calls(caller, done).await?;
+        self.index_workspace(caller.workspace()).await?;
         Ok(erased)
     }
 
-    /// Erases an action and what its session has stored. So that erasing each of a session's actions
-    /// leaves none of its names, this takes along the model calls that asked for no action.
+    /// Erases an action and what its session has stored. This takes along the session's model calls
+    /// that asked for no tool, since no other action would.
     pub async fn erase_action(self, caller: &Caller, id: ActionId) -> Result<Summary> {
         self.gate.catch_up(caller).await;
+        caller.require(Permission::Administer)?;
+        self.complete_index(caller).await?;
         let admins = self.gate.for_admins();
         let summary = admins.erase(caller, id).await?;
-        self.complete_index(caller).await?;
+        self.index_workspace(caller.workspace()).await?;
         let events = self
             .contents(caller, summary.action.subject().session)
             .await?

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::{Stream, StreamExt, stream};
 use wardkey_evidence::event::Voucher;
-use wardkey_gate::{Caller, Gate, GateError, ReviewDecision};
+use wardkey_gate::{Caller, Gate, GateError};
 use wardkey_policy::Permission;
 use wardkey_verify::Question;
 
@@ -23,12 +23,30 @@ const COLUMNS: [&str; 16] = [
     "verdict",
     "enforced",
     "reason",
-    "review",
-    "reviewers",
+    "approved_by",
+    "rejected_by",
     "vouched_by",
     "review_reason",
     "erased",
     "arguments",
+];
+/// The words that a number, a date or a time may have, whole or as their first three letters.
+const FIGURE_WORDS: [&str; 15] = [
+    "e",
+    "am",
+    "pm",
+    "january",
+    "february",
+    "march",
+    "april",
+    "may",
+    "june",
+    "july",
+    "august",
+    "september",
+    "october",
+    "november",
+    "december",
 ];
 const ROWS_PER_PAGE: usize = 500;
 
@@ -80,14 +98,9 @@ fn lines(records: impl IntoIterator<Item = [String; COLUMNS.len()]>) -> Result<V
 }
 
 fn cells(row: Row) -> [String; COLUMNS.len()] {
-    let reviewers = row.summary.reviewers().join(", ");
     let action = &row.summary.action;
     let verdict = &action.judgement().verdict;
     let review = row.summary.review.as_ref();
-    let decision = review.map(|review| match review.decision {
-        ReviewDecision::Approve => "approved",
-        ReviewDecision::Reject => "rejected",
-    });
     let voucher = review.map(|review| match review.reviewer.vouched_by {
         Voucher::Server => "server",
         Voucher::Host => "host",
@@ -103,8 +116,8 @@ fn cells(row: Row) -> [String; COLUMNS.len()] {
         verdict.decision.to_string(),
         verdict.enforced.to_string(),
         as_text(&row.summary.reason),
-        decision.unwrap_or_default().to_owned(),
-        as_text(&reviewers),
+        as_text(&row.summary.approvers().join(", ")),
+        as_text(row.summary.rejecter().unwrap_or_default()),
         voucher.unwrap_or_default().to_owned(),
         as_text(
             review
@@ -122,10 +135,15 @@ fn as_text(text: &str) -> String {
     let start = text.trim_start_matches(|c: char| c.is_whitespace() || c.is_control());
     let is_formula = start.starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠', '\''])
         || text.starts_with(['\t', '\r', '\n']);
-    let is_figure = start.starts_with(|c: char| c.is_ascii_digit() || c == '.')
-        && start
-            .chars()
-            .all(|c| c.is_ascii_digit() || " .,:/-+%eE".contains(c));
+    let lowercase = text.trim().to_lowercase();
+    let mut words = lowercase.split(|c: char| !c.is_alphabetic());
+    let is_figure = ["true", "false"].contains(&lowercase.as_str())
+        || text.contains(|c: char| c.is_ascii_digit())
+            && words.all(|word| {
+                FIGURE_WORDS
+                    .iter()
+                    .any(|known| *known == word || word.is_empty() || known.get(..3) == Some(word))
+            });
     if is_formula || is_figure {
         format!("'{text}")
     } else {

@@ -19,9 +19,12 @@ pub fn time_bounds(
         .map(|text| span("until", text))
         .transpose()?
         .map(|(_, end)| end);
-    if since.zip(until).is_some_and(|(since, until)| until < since) {
+    if since
+        .zip(until)
+        .is_some_and(|(since, until)| until <= since)
+    {
         return Err(GateError::Invalid(
-            "`until` is before `since`; swap them".to_owned(),
+            "no time lies between `since` and `until`; swap them".to_owned(),
         ));
     }
     Ok((since, until))

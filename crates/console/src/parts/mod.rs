@@ -14,7 +14,7 @@ use maud::{Markup, html};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use wardkey_evidence::event::Voucher;
 use wardkey_evidence::{Timestamp, visible};
-use wardkey_gate::{ReviewDecision, Summary};
+use wardkey_gate::Summary;
 use wardkey_policy::action::{Action, State};
 use wardkey_policy::record::{Conduct, Costs};
 use wardkey_policy::{Call, Decision};
@@ -213,10 +213,12 @@ pub(crate) fn verdict(Summary { action, reason, .. }: &Summary) -> Markup {
 /// Who has reviewed an action, and on whose word.
 pub(crate) fn reviewers(summary: &Summary) -> Markup {
     html! {
-        @if !summary.reviewers().is_empty() {
-            @match summary.review.as_ref().map(|review| review.decision) { Some(ReviewDecision::Reject) => "Rejected by ", _ => "Approved by " }
-            @for (at, name) in summary.reviewers().into_iter().enumerate() { @if at > 0 { ", " } strong { (text(name)) } }
-            @if summary.action.state() == State::Pending { " so far" }
+        @let approvers = summary.approvers();
+        @for (at, name) in approvers.iter().enumerate() { @if at == 0 { "Approved by " } @else { ", " } strong { (text(name)) } }
+        @if !approvers.is_empty() && summary.action.state() == State::Pending { " so far" }
+        @if let Some(name) = summary.rejecter() {
+            @if approvers.is_empty() { "Rejected by " } @else { ", then rejected by " }
+            strong { (text(name)) }
         }
         @match &summary.review {
             Some(review) if review.asked_by.is_some() => ", on the agent's word that its end user answered",

@@ -88,20 +88,23 @@ pub enum Detail {
 }
 
 impl Summary {
-    /// The names of those who have approved the action so far, or of whoever rejected it.
-    pub fn reviewers(&self) -> Vec<&str> {
-        let mut names = Vec::from_iter(
-            self.action
-                .approvers()
-                .iter()
-                .map(|approver| approver.name.as_str()),
-        );
-        if let Some(review) = &self.review {
-            let last = review.reviewer.id.as_str();
-            names.retain(|name| review.decision == ReviewDecision::Approve && *name != last);
-            names.push(last);
-        }
+    /// The names of those who have approved the action, even if somebody then rejected it.
+    pub fn approvers(&self) -> Vec<&str> {
+        let earlier = self.action.approvers().iter();
+        let mut names = Vec::from_iter(earlier.map(|approver| approver.name.as_str()));
+        let last = self.last_reviewer(ReviewDecision::Approve);
+        names.extend(last.filter(|last| !names.contains(last)));
         names
+    }
+
+    /// The name of whoever rejected the action.
+    pub fn rejecter(&self) -> Option<&str> {
+        self.last_reviewer(ReviewDecision::Reject)
+    }
+
+    fn last_reviewer(&self, decision: ReviewDecision) -> Option<&str> {
+        let review = self.review.as_ref()?;
+        (review.decision == decision).then_some(&review.reviewer.id)
     }
 
     /// Summarises `record`, decrypting the parts that `detail` asks for.

@@ -1,24 +1,29 @@
 //! Erases actions, other events' private payloads, and what a session has stored. Each write erases
 //! little, so that requests get their turn in between.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::Hash;
-use wardkey_ledger::Transaction;
+use wardkey_ledger::{Transaction, Wanted};
 use wardkey_policy::Permission;
+use wardkey_policy::action::State;
 use wardkey_policy::record::Notice;
 
 use crate::actions::record::ActionRecord;
 use crate::controls::outbox;
 use crate::notices::announce;
 use crate::server::upkeep::erase;
+use crate::sessions::begun_calls::{self, BegunCall};
 use crate::sessions::{inputs, owners, values};
 use crate::{ActionId, AdminOperations, Caller, Result, Summary, record_keys};
 
 const EVENTS_PER_WRITE: usize = 32;
 const RECORDS_PER_WRITE: usize = 256;
+/// How many running model calls are looked through.
+const MAX_RUNNING: usize = 100_000;
 
 /// How many things of each kind an erasure has removed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,6 +42,15 @@ pub struct Erased {
     pub stored_values: usize,
     /// Webhooks that had yet to be delivered.
     pub webhooks: usize,
+    /// Calls of models and tools that were still running. What they leave needs another erasure.
+    pub running: usize,
+}
+
+impl Erased {
+    /// Whether anything was removed.
+    pub fn has_any(self) -> bool {
+        Self { running: 0, ..self } != Self::default()
+    }
 }
 
 impl AddAssign for Erased {
@@ -48,14 +62,16 @@ impl AddAssign for Erased {
         self.inputs += other.inputs;
         self.stored_values += other.stored_values;
         self.webhooks += other.webhooks;
+        self.running += other.running;
     }
 }
 
 impl fmt::Display for Erased {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if *self == Self::default() {
-            return f
-                .write_str("Nothing is held under that name. It must match exactly, in case too.");
+            return f.write_str(
+                "Nothing is held under that name. It is erased already, or is spelled otherwise.",
+            );
         }
         write!(
             f,
@@ -69,7 +85,15 @@ impl fmt::Display for Erased {
             self.inputs,
             self.stored_values,
             self.webhooks
-        )
+        )?;
+        if self.running > 0 {
+            write!(
+                f,
+                " Calls that are still running: {}. Erase again once they have ended.",
+                self.running
+            )?;
+        }
+        Ok(())
     }
 }
 
@@ -131,6 +155,29 @@ impl AdminOperations<'_> {
         }
     }
 
+    /// How many model calls of these sessions have begun, and are not on record yet.
+    pub async fn running_model_calls(
+        self,
+        caller: &Caller,
+        sessions: BTreeSet<Hash>,
+    ) -> Result<usize> {
+        let read = self
+            .gate
+            .read(caller, Permission::Administer, move |view, _| {
+                let end = record_keys::begun_call(char::MAX);
+                let keys = view.list(&[begun_calls::STATUS], None, &end, MAX_RUNNING)?;
+                view.prefetch(|| Wanted::records(keys.clone()))?;
+                let mut count = 0;
+                for key in keys {
+                    let call = view.get::<BegunCall>(&key)?;
+                    count +=
+                        usize::from(call.is_some_and(|call| sessions.contains(&call.turn.session)));
+                }
+                Ok(count)
+            });
+        read.await
+    }
+
     /// Records that a session is erased, and takes it off its end user's list. Call this last, so
     /// that an erasure that breaks off can find the session again.
     pub async fn finish_erasure(self, caller: &Caller, session: Hash) -> Result<()> {
@@ -159,6 +206,9 @@ fn erase_event(tx: &mut Transaction<'_>, caller: &Caller, seq: u64) -> Result<Er
     let erased = Erased {
         actions: usize::from(!record.action().is_erased()),
         cancelled: usize::from(record.action().is_unclaimed()),
+        running: usize::from(
+            record.action().state() == State::Claimed && record.action().is_dispatched(),
+        ),
         ..Erased::default()
     };
     erase(tx, &mut record, caller.actor())?;

@@ -39,7 +39,7 @@ struct ErasureRequest {
 /// Erase all that is held of an end user or a session
 #[utoipa::path(post, path = "/v1/erasures", tag = "actions", request_body = ErasureRequest,
     responses((status = OK, body = Object, description = "How many `sessions`, `actions`, `other_events`, `inputs`, \
-        `stored_values` and `webhooks` were erased, and how many of the actions were `cancelled`")))]
+        `stored_values` and `webhooks` were erased, how many of the actions were `cancelled`, and how many calls are still `running`")))]
 async fn erase_all(
     State(api): Shared,
     By(caller): By,
@@ -50,7 +50,7 @@ async fn erase_all(
         (None, Some(agent), Some(session)) => Erasable::Session { agent, session },
         _ => {
             return Err(Problem::invalid(
-                "send either `end_user`, or both `agent` and `session`",
+                "send either `end_user`, who is erased with every agent, or both `agent` and `session`",
             ));
         }
     };

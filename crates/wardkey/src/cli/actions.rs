@@ -153,7 +153,7 @@ impl Listing {
     }
 }
 
-/// Those who have approved an action so far, or whoever rejected it.
+/// Those who have approved an action so far, and whoever rejected it.
 fn reviewers(
     Action {
         approvers, review, ..
@@ -161,7 +161,8 @@ fn reviewers(
 ) -> String {
     match review {
         Some(review) if review.decision == ReviewDecision::Reject => {
-            format!("{} (rejected)", review.reviewer)
+            let rejecter = format!("{} (rejected)", review.reviewer);
+            [approvers.as_slice(), &[rejecter]].concat().join(", ")
         }
         Some(review) if review.vouched_by == Voucher::Host => {
             format!("{} (says the host)", review.reviewer)

@@ -47,6 +47,7 @@ impl Events {
             seq: self.after,
             chain_hash: None,
         });
+        self.save(cursor)?;
         let mut is_failing = false;
         loop {
             let before = cursor;

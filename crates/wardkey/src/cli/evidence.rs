@@ -21,7 +21,7 @@ pub(super) struct Export {
     /// The action. With neither it nor a filter, the whole ledger is saved, for `wardkey audit`
     #[arg(conflicts_with_all = ["Filters", "csv", "complete"])]
     id: Option<ActionId>,
-    /// Disclose the arguments, results and policy, so that the verdicts can be replayed
+    /// Disclose the arguments, results and whole policy, with its address books, so that the verdicts can be replayed
     #[arg(long)]
     payloads: bool,
     /// Add the links between the action's events, which loopgrid-verify needs

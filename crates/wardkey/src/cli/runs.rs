@@ -6,6 +6,10 @@ use crate::api::runs::{self, Run};
 use crate::client::Client;
 
 #[derive(clap::Args)]
+#[command(
+    mut_arg("state", |state| state.hide(true)),
+    after_help = "A run matches a time by when it began, and a tool or a reviewer if one of its actions does."
+)]
 pub(super) struct Runs {
     #[command(flatten)]
     filters: Filters,

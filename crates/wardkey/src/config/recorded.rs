@@ -53,7 +53,12 @@ fn hide_setting(key: &str, value: &mut Value, tagger: &Tagger) {
             *url = Map::from_iter([("env".to_owned(), address_in(variable, tagger).into())]);
         }
         ("command", Value::Array(words)) => {
-            words.iter_mut().skip(1).for_each(|word| hide(word, tagger));
+            let has_program = words
+                .first()
+                .and_then(Value::as_str)
+                .is_some_and(|first| !first.contains(' '));
+            let arguments = words.iter_mut().skip(usize::from(has_program));
+            arguments.for_each(|word| hide(word, tagger));
         }
         (_, Value::String(_) | Value::Array(_))
             if PLAIN_KEYS.contains(&key) || key.ends_with("_env") => {}

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::provider::reply;
+use super::provider::{Scripted, chunk, reply, sse};
 use super::{CHAT, PII, Shop, pay, question};
 use crate::harness::{PROVIDER_KEY, eventually};
 
@@ -93,4 +93,21 @@ fn an_end_users_turns_are_found_and_erased_with_or_without_an_action() {
         .out;
     assert!(!ledger.contains("kimberly"));
     assert_eq!(shop.records("session_erased").len(), 2);
+}
+
+#[test]
+fn an_erasure_says_that_a_call_is_still_running() {
+    let shop = Shop::open("");
+    let body = sse(&[chunk(json!({ "content": "Well" }), None)]);
+    shop.provider.script(Scripted {
+        status: None,
+        body,
+        hangs: true,
+    });
+    let mut request = question(CHAT, "Hi", true);
+    request["user"] = json!("kim");
+    let _stream = shop.start(CHAT, Some("chat"), request.to_string());
+    shop.server
+        .wardkey("erase --end-user kim")
+        .says(0, "still running: 1");
 }
