@@ -7,6 +7,9 @@ import { flows, sign } from "./passkeys.js";
 const SEPARATOR = "\u001e";
 const TYPED = "wardkey typed";
 
+/** The forms whose text has changed since they were sent. */
+const edited = new WeakSet();
+
 function question(form, fields, button) {
   const { confirm: words, confirmField, confirmBlank } = form.dataset;
   if (!confirmField) return button.confirm ?? words;
@@ -21,10 +24,11 @@ async function post(form, fields, button) {
   }
   const target = document.getElementById(form.dataset.into);
   if (!("once" in form.dataset)) target?.replaceChildren();
+  edited.delete(form);
   const response = await ask(form.dataset.post, fields);
   if (target) {
     if ("once" in form.dataset) form.reset();
-    await pour(response, target);
+    await pour(response, target, form);
     return refreshParts();
   }
   if (form.closest("[data-live]")) return answered(parse(await response.text()).firstElementChild);
@@ -35,18 +39,19 @@ async function post(form, fields, button) {
   await new Promise(() => {});
 }
 
-/** Shows each piece of an answer as it arrives. */
-async function pour(response, target) {
+/** Shows each piece of an answer as it arrives, until the text of its `form` changes. */
+async function pour(response, target, form) {
   target.replaceChildren();
   const show = "latest" in target.dataset ? "replaceChildren" : "append";
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
   for (let read = await reader.read(); !read.done; read = await reader.read()) {
+    if (edited.has(form)) return reader.cancel();
     const pieces = (rest + read.value).split(SEPARATOR);
     rest = pieces.pop();
     for (const piece of pieces) target[show](parse(piece));
   }
-  target.append(parse(rest));
+  if (!edited.has(form)) target.append(parse(rest));
 }
 
 export async function attempt(form, work) {
@@ -60,7 +65,8 @@ export async function attempt(form, work) {
 }
 
 const textFields = () => document.querySelectorAll("form[data-post] input:not([type])");
-const nameOf = (field) => `${location.pathname} ${field.form.dataset.post} ${field.form.dataset.into} ${field.name}`;
+const nameOf = (field) =>
+  `${location.pathname} ${field.form.dataset.post} ${field.form.dataset.into} ${field.name}`;
 
 /** Saves what is typed in any form but `sent`, for when this page is loaded again. */
 function keepTyped(sent) {
@@ -105,7 +111,8 @@ document.addEventListener("click", async (event) => {
   const button = event.target.closest("button");
   // The second half of a double click may land on a button that nobody has read.
   if (button?.form && event.detail > 1) return event.preventDefault();
-  if (button?.dataset.save) save(button.form.elements[button.dataset.save].value, button.dataset.name);
+  if (button?.dataset.save)
+    save(button.form.elements[button.dataset.save].value, button.dataset.name);
   if (!button?.matches("[data-copy]")) return;
   await navigator.clipboard.writeText(button.previousElementSibling.textContent);
   button.textContent = "Copied";
@@ -114,5 +121,6 @@ document.addEventListener("click", async (event) => {
 // A result is of the text as it was sent. A secret stays, since it cannot be shown again.
 document.addEventListener("input", ({ target: { form } }) => {
   if (!form?.dataset.into || "once" in form.dataset) return;
+  edited.add(form);
   document.getElementById(form.dataset.into).replaceChildren();
 });

@@ -46,7 +46,8 @@ function update(card, latest) {
   const note = card.querySelector(".unsent") ?? document.createElement("p");
   const lost = replace(card, latest);
   note.className = "unsent";
-  if (lost.length > 0) note.textContent = `This no longer waits. You had typed: ${lost.join(" / ")}`;
+  if (lost.length > 0)
+    note.textContent = `This no longer waits. You had typed: ${lost.join(" / ")}`;
   if (note.textContent) latest.append(note);
 }
 
@@ -72,7 +73,9 @@ async function refreshQueue() {
   const latest = await Promise.all(
     cards.map(async (card) => {
       const listed = fresh.getElementById(card.id);
-      return listed ?? (card.dataset.card && (await fetchPage(card.dataset.card)).firstElementChild);
+      return (
+        listed ?? (card.dataset.card && (await fetchPage(card.dataset.card)).firstElementChild)
+      );
     }),
   );
   if (answers !== answersBefore) return false;
@@ -82,7 +85,8 @@ async function refreshQueue() {
     .reverse();
   const isWhole = !cards.some(isBusy);
   steadily(() => {
-    for (const [at, card] of cards.entries()) if (latest[at] && !isBusy(card)) update(card, latest[at]);
+    for (const [at, card] of cards.entries())
+      if (latest[at] && !isBusy(card)) update(card, latest[at]);
     list.append(...added);
     replaceParts(fresh);
   });
@@ -110,7 +114,8 @@ export async function poll() {
   // The server looks at the newest 100, so with more it says nothing of the others.
   for (const line of document.querySelectorAll(".client")) {
     const isAwaited = pulse.awaited.includes(line.closest("article").id);
-    if (isAwaited || !pulse.counts.held.endsWith("+")) line.toggleAttribute("data-awaited", isAwaited);
+    if (isAwaited || !pulse.counts.held.endsWith("+"))
+      line.toggleAttribute("data-awaited", isAwaited);
   }
   if (!list || document.hidden || pulse.version === page.version || !(await refreshQueue())) return;
   page.version = pulse.version;

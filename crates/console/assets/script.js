@@ -8,7 +8,9 @@ import { readInvitation } from "./passkeys.js";
 const POLL_MS = 2000;
 
 showTimes(document);
-document.querySelector("nav [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
+document
+  .querySelector("nav [aria-current]")
+  ?.scrollIntoView({ block: "nearest", inline: "center" });
 restoreTyped();
 keepPlace();
 
@@ -21,7 +23,10 @@ if (joining) {
 
 while (page.csrf) {
   const trouble = await poll().catch((error) => error.message);
-  Object.assign(document.getElementById("offline"), { hidden: !trouble, textContent: trouble ?? "" });
+  Object.assign(document.getElementById("offline"), {
+    hidden: !trouble,
+    textContent: trouble ?? "",
+  });
   showTimes(document);
   await new Promise((done) => setTimeout(done, POLL_MS));
 }
