@@ -14,7 +14,7 @@ async function pinOf(page) {
 
 test("the first admin approves a held call, which runs once and verifies by her pin", async (t) => {
   const page = await accept(t, server, server.firstLink, "ada");
-  await heading(page, "Nothing waits for you").waitFor();
+  await heading(page, "Nothing waits for your approval").waitFor();
 
   const action = await server.propose("refund", { order: "A-1", amount: 50 });
   assert.equal(action.state, "pending");

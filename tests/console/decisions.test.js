@@ -28,7 +28,7 @@ test("a LoopGrid decision appears in the inbox, and runs once a passkey approves
   const decision = await hold({ tool: "<b>refund</b>", amount: 50 });
   const shown = card(page, decision);
   await heading(shown, "<b>refund</b>").waitFor();
-  assert.match(await page.locator("#held").textContent(), /^1 /);
+  assert.match(await page.locator("[data-count=held]").textContent(), /^1 /);
   await assert.rejects(decision.append("tool_requested"), /approval_required/);
 
   await button(shown, "Approve").click();

@@ -29,7 +29,9 @@ test("the demo has something to do on each page", async (t) => {
       .getByRole("textbox", { name: "How you know" })
       .fill("It is not in the provider's log");
     await button(page, "It had no effect").click();
-    await heading(page, "Every outcome is known").waitFor();
+    await page.getByRole("main").getByText("It had no effect, says ann.").waitFor();
+    await page.reload();
+    await heading(page, "Nothing to reconcile").waitFor();
   });
 
   await t.test("a changed tool is accepted", async () => {

@@ -77,7 +77,7 @@ test("a rule for two reviewers needs two people, not two passkeys", async (t) =>
   assert.deepEqual({ state, approvers }, { state: "pending", approvers: ["ed"] });
   assert.equal(await grants(action), 0);
   for (const page of [laptop, phone]) {
-    await card(page, action).getByText("Approved by ed. It still needs").waitFor();
+    await card(page, action).getByText("Approved by ed so far. It still needs").waitFor();
     assert.equal(await button(card(page, action), "Approve").count(), 0);
   }
 

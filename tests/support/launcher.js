@@ -123,11 +123,11 @@ export function startWardkey(folder, args, { env, address = "127.0.0.1:0" } = {}
 
 /**
  * Starts `wardkey serve`, and waits until it listens. `config` is the text of its wardkey.toml,
- * and may be left out if `folder` already has that file.
+ * and may be left out if `folder` already has that file. `options` are more options of the command.
  */
-export async function startServer({ config, env, folder = newFolder() }) {
+export async function startServer({ config, env, options = [], folder = newFolder() }) {
   if (config !== undefined) writeFileSync(join(folder, "wardkey.toml"), config);
-  let running = startWardkey(folder, ["serve"], { env });
+  let running = startWardkey(folder, ["serve", ...options], { env });
   const url = await running.waitForOutput("the server's address", "stderr", LISTENING);
   const adminKey = readFileSync(join(folder, "wardkey-data/admin.key"), "utf8").trim();
   let reviewerKey;
@@ -176,7 +176,7 @@ export async function startServer({ config, env, folder = newFolder() }) {
 
     /** Starts a killed server again, with the same data and URL. */
     async start() {
-      running = startWardkey(folder, ["serve"], { env, address: new URL(url).host });
+      running = startWardkey(folder, ["serve", ...options], { env, address: new URL(url).host });
       await running.waitForOutput("the server's address", "stderr", LISTENING);
     },
 
