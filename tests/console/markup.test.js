@@ -49,8 +49,8 @@ test("markup in a call and in a reason stays text", async (t) => {
 
   await page.goto(`/actions/${action.id}`);
   await page.getByRole("link", { name: session }).click();
-  await page.waitForURL(/\/actions\?q=/);
-  assert.equal(await page.getByRole("searchbox").inputValue(), session);
+  await page.waitForURL(/\/actions\?.*session=/);
+  assert.equal(await page.getByRole("textbox", { name: "Session" }).inputValue(), session);
   await assertText(page, main);
 });
 
@@ -87,6 +87,30 @@ test("invisible and direction-changing characters are spelled out", async (t) =>
   await assertSpelled(...inCall);
   await page.goto(`/actions/${action.id}`);
   await assertSpelled(...inCall, "uU+202D1", "sU+200F1", "noU+202Epe");
+});
+
+test("ordinary writing in any language has no character spelled out", async (t) => {
+  const texts = {
+    persian: "می\u200cخواهم",
+    japanese: "山田\u3000太郎",
+    french: "Merci\u202f! 1\u00a0000\u00a0€",
+    emoji: "👩\u200d👩\u200d👧 ❤\ufe0f",
+    windows: "one\r\ntwo",
+  };
+  const action = await server.propose("refund", texts);
+  const page = await person(t, server, "ed");
+
+  await assertText(page, card(page, action), texts.persian, texts.french, texts.emoji);
+  assert.doesNotMatch(await card(page, action).textContent(), /U\+/);
+});
+
+test("a mistyped address gets a page that leads back", async (t) => {
+  const page = await person(t, server, "flo");
+  for (const path of ["/action", "/actions/none/more", "/runs/none"]) {
+    assert.equal((await page.goto(path)).status(), 404, path);
+    await heading(page, "Not found").waitFor();
+    await page.getByRole("link", { name: "Go to the inbox" }).waitFor();
+  }
 });
 
 test("every page loads within its content security policy, and from its own origin", async (t) => {
