@@ -44,7 +44,7 @@ pub fn back_up(location: &Location, folder: &Path) -> Result<u64> {
         let (source, identity) =
             location.connect(Purpose::Visit, None, |source| location.identity(source))?;
         keyring(location, &*source, &identity)?;
-        let backup = in_folder(folder);
+        let backup = in_folder(folder, location);
         let target = Sqlite::open(&backup, BACKUP, Purpose::Fill)?;
         reserve(&backup, &target, &identity)?;
         copy_secrets(location, &backup)?;
@@ -62,12 +62,12 @@ pub fn back_up(location: &Location, folder: &Path) -> Result<u64> {
 /// Copies the backup in `folder` to a place that has no ledger.
 pub fn restore(folder: &Path, location: &Location) -> Result<Restoration> {
     on_new_thread(|| {
-        let backup = in_folder(folder);
+        let backup = in_folder(folder, location);
         let source = Sqlite::open(&backup, BACKUP, Purpose::Visit)?;
         let identity = backup.identity(&source)?;
         keyring(&backup, &source, &identity)?;
         // A backup from the middle of a rotation needs both of its payload keys.
-        if location.secrets().exists()
+        if location.secrets().path().exists()
             && !Secrets::read(&location.secrets())?.includes(&Secrets::read(&backup.secrets())?)
         {
             return Err(OpenError::Refused(
@@ -93,7 +93,7 @@ pub fn restore(folder: &Path, location: &Location) -> Result<Restoration> {
 pub fn migrate(location: &Location) -> Result<u64> {
     on_new_thread(|| {
         let folder = &location.folder;
-        let old = in_folder(folder);
+        let old = in_folder(folder, location);
         // Only one of the two databases may ever serve, so the old one is renamed before the new
         // one is complete.
         let is_renamed = !folder.join(sqlite::FILE).exists();
@@ -129,10 +129,12 @@ pub fn migrate(location: &Location) -> Result<u64> {
     })
 }
 
-fn in_folder(folder: &Path) -> Location {
+/// A SQLite ledger in `folder`, whose keys are locked like those of `location`.
+fn in_folder(folder: &Path, location: &Location) -> Location {
     Location {
         folder: folder.to_owned(),
         database: None,
+        unlock_key: location.unlock_key.clone(),
         clocks: None,
     }
 }
@@ -155,7 +157,7 @@ fn reserve(location: &Location, target: &dyn Database, identity: &Identity) -> R
 
 fn copy_secrets(from: &Location, to: &Location) -> Result<()> {
     make_folder(&to.folder)?;
-    if to.secrets().exists() {
+    if to.secrets().path().exists() {
         Ok(())
     } else {
         Secrets::read(&from.secrets())?.create(&to.secrets())

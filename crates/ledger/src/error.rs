@@ -52,6 +52,16 @@ pub enum OpenError {
     )]
     WrongSecrets(PathBuf),
     #[error(
+        "{0} is locked; name the command that prints its key, with --unlock-command or WARDKEY_UNLOCK_COMMAND"
+    )]
+    Locked(PathBuf),
+    #[error(
+        "what the unlock command printed does not open {0}; check that it reads the secret which locked that file"
+    )]
+    WrongUnlockKey(PathBuf),
+    #[error("{0} is not locked yet; run `wardkey lock` with the same unlock command")]
+    NotLocked(PathBuf),
+    #[error(
         "{0} has a ledger's secrets, but its database is missing, and a new one would forget what has run; check --database, use `wardkey migrate` or `wardkey restore`, or start in an empty folder"
     )]
     LostDatabase(PathBuf),

@@ -1,23 +1,19 @@
 //! Which keys are in use. The database names them by a fingerprint, so every node changes keys at
 //! the same commit.
 
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use chacha20poly1305::aead::{self, Aead};
 use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::{Handover, Hash, SigningKey, json};
 
-use crate::secrets::{KeySet, Secrets, random_bytes};
-use crate::{LedgerError, OpenError, Tagger, Workspace, lock};
+use crate::cipher::{decrypt, encrypt};
+use crate::secrets::{KeySet, Secrets};
+use crate::{KeyFile, LedgerError, OpenError, Tagger, Workspace, lock};
 
 /// The default workspace's record that holds a [`KeyringRecord`]. The record is absent until the
 /// first rotation.
 pub(crate) const RECORD: &str = "ledger/keyring";
-/// The first byte of an encrypted payload: XChaCha20-Poly1305 under a payload key.
-const SEAL_FORMAT: u8 = 1;
-const NONCE_BYTES: usize = 24;
 
 /// Names the keys in use, and lists the handovers that led to the signing key.
 #[derive(Serialize, Deserialize)]
@@ -27,7 +23,7 @@ pub(crate) struct KeyringRecord {
 }
 
 pub(crate) struct Keyring {
-    path: PathBuf,
+    pub(crate) file: KeyFile,
     /// The fingerprint of the ledger's first keys.
     first_fingerprint: Hash,
     tagger: Tagger,
@@ -46,18 +42,19 @@ pub(crate) struct Keys {
 }
 
 impl Keyring {
-    /// Reads the secrets file at `path`, and finds the keys that `record`, the value of [`RECORD`],
+    /// Reads the secrets file, and finds the keys that `record`, the value of [`RECORD`],
     /// names.
     pub(crate) fn open(
-        path: &Path,
+        file: KeyFile,
         first_fingerprint: Hash,
         record: Option<String>,
     ) -> Result<Self, OpenError> {
-        let secrets = Secrets::read(path)?;
+        let secrets = Secrets::read(&file)?;
         let found = Keys::find(&secrets, first_fingerprint, record)?.zip(secrets.tagger());
-        let (keys, tagger) = found.ok_or_else(|| OpenError::WrongSecrets(path.to_owned()))?;
+        let (keys, tagger) =
+            found.ok_or_else(|| OpenError::WrongSecrets(file.path().to_owned()))?;
         Ok(Self {
-            path: path.to_owned(),
+            file,
             first_fingerprint,
             tagger,
             known: Mutex::new((Arc::new(keys), Vec::new())),
@@ -85,15 +82,11 @@ impl Keyring {
         self.tagger.within(workspace)
     }
 
-    pub(crate) fn path(&self) -> &Path {
-        &self.path
-    }
-
     fn load(&self, record: Option<String>) -> Result<Keys, LedgerError> {
-        let secrets = Secrets::read(&self.path)
+        let secrets = Secrets::read(&self.file)
             .map_err(|error| LedgerError::Unavailable(error.to_string()))?;
         Keys::find(&secrets, self.first_fingerprint, record)?.ok_or_else(|| {
-            let path = self.path.display();
+            let path = self.file.path().display();
             LedgerError::Unavailable(format!(
                 "its keys have changed; replace {path} with the file that `wardkey rotate` wrote"
             ))
@@ -138,39 +131,11 @@ impl Keys {
 
     /// Encrypts a text, bound to its event or its record so that it cannot be moved to another.
     pub(crate) fn seal(&self, text: &str, place: &Hash) -> Result<Vec<u8>, LedgerError> {
-        let nonce: [u8; NONCE_BYTES] = random_bytes()?;
-        let input = aead::Payload {
-            msg: text.as_bytes(),
-            aad: place.as_bytes(),
-        };
-        let sealed = self
-            .cipher
-            .encrypt(&nonce.into(), input)
-            .map_err(|error| LedgerError::Database(error.to_string()))?;
-        Ok([&[SEAL_FORMAT], &nonce[..], &sealed].concat())
+        encrypt(&self.cipher, text, place)
     }
 
     pub(crate) fn unseal(&self, sealed: &[u8], place: &Hash) -> Option<String> {
-        let (nonce, msg) = sealed
-            .strip_prefix(&[SEAL_FORMAT])?
-            .split_first_chunk::<NONCE_BYTES>()?;
-        let open = |cipher: &XChaCha20Poly1305| {
-            cipher
-                .decrypt(
-                    nonce.into(),
-                    aead::Payload {
-                        msg,
-                        aad: place.as_bytes(),
-                    },
-                )
-                .ok()
-        };
-        String::from_utf8(
-            [&self.cipher]
-                .into_iter()
-                .chain(&self.other_ciphers)
-                .find_map(open)?,
-        )
-        .ok()
+        let mut ciphers = [&self.cipher].into_iter().chain(&self.other_ciphers);
+        ciphers.find_map(|cipher| decrypt(cipher, sealed, place))
     }
 }

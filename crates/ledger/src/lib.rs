@@ -18,12 +18,14 @@
 //! - `copy` backs up, restores and migrates a ledger.
 //! - `clock`, `error`, `files` and `workspace` hold the small types and helpers that the rest use.
 
+mod cipher;
 mod clock;
 mod copy;
 mod database;
 mod database_url;
 mod error;
 mod files;
+mod key_file;
 mod keyring;
 mod lane;
 mod lanes;
@@ -53,6 +55,7 @@ pub use database::Index;
 pub use database_url::DatabaseUrl;
 pub use error::{LedgerError, OpenError};
 pub use files::{create_private_file, lock_folder, replace_private_file};
+pub use key_file::{KeyFile, UnlockKey};
 pub use ledger::{Ledger, Queued};
 pub use location::Location;
 pub use prefetch::{Prefetch, Wanted};

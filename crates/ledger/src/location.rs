@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::files::make_folder;
-use crate::{Clocks, DatabaseUrl, OpenError, secrets};
+use crate::{Clocks, DatabaseUrl, KeyFile, OpenError, UnlockKey, secrets};
 
 /// Where a ledger is.
 #[derive(Clone)]
@@ -12,6 +12,8 @@ pub struct Location {
     pub folder: PathBuf,
     /// The ledger's PostgreSQL database. Without one, the ledger uses SQLite.
     pub database: Option<DatabaseUrl>,
+    /// The key that locks the folder's key files, if they are locked.
+    pub unlock_key: Option<UnlockKey>,
     /// Clocks to use in place of the database's and the machine's.
     pub clocks: Option<Clocks>,
 }
@@ -32,8 +34,14 @@ pub(crate) enum Purpose {
 }
 
 impl Location {
-    pub(crate) fn secrets(&self) -> PathBuf {
-        self.folder.join(secrets::FILE)
+    /// The key file of this name in the folder.
+    pub fn key_file(&self, name: &str) -> KeyFile {
+        KeyFile::new(self.folder.join(name), self.unlock_key.clone())
+    }
+
+    /// The file with the ledger's own keys.
+    pub fn secrets(&self) -> KeyFile {
+        self.key_file(secrets::FILE)
     }
 
     /// The name that messages give the location's database.
@@ -47,7 +55,7 @@ impl Location {
     pub(crate) fn allow_new(&self, purpose: Purpose) -> Result<()> {
         match purpose {
             // A first start makes the database before the secrets.
-            Purpose::Serve if self.secrets().exists() => {
+            Purpose::Serve if self.secrets().path().exists() => {
                 Err(OpenError::LostDatabase(self.folder.clone()))
             }
             Purpose::Serve | Purpose::Fill => make_folder(&self.folder),

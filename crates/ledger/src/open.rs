@@ -56,13 +56,13 @@ impl Location {
         if self.database.is_some() && self.folder.join(sqlite::FILE).exists() {
             return Err(OpenError::LostDatabase(self.folder.clone()));
         }
-        if !self.secrets().exists() {
+        if !self.secrets().path().exists() {
             make_folder(&self.folder)?;
             Secrets::generate()?.create(&self.secrets())?;
         }
         let keys = Secrets::read(&self.secrets())?.sets().next();
         let fingerprint = keys
-            .ok_or_else(|| OpenError::WrongSecrets(self.secrets()))?
+            .ok_or_else(|| OpenError::WrongSecrets(self.secrets().path().to_owned()))?
             .fingerprint();
         Ok(database.set_identity(&Identity {
             id: format!("{:.16}", random()?),
@@ -74,6 +74,7 @@ impl Location {
 impl Ledger {
     /// Opens the ledger to serve it, or makes one. The time taken does not grow with its size.
     pub fn open(location: &Location) -> Result<Self> {
+        location.secrets().require_lock()?;
         on_new_thread(|| {
             let node = u64::from_be_bytes(random_bytes()?);
             let watchers = Watchers::new();
@@ -142,7 +143,7 @@ pub(crate) fn keyring(
         record = source.keyring()?;
         Ok(())
     })?;
-    Keyring::open(&location.secrets(), identity.fingerprint, record)
+    Keyring::open(location.secrets(), identity.fingerprint, record)
 }
 
 /// Runs `work` on a thread of its own. A connection to PostgreSQL blocks, which a runtime's thread

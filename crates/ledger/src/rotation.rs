@@ -46,7 +46,7 @@ impl Rotation {
         let ledger = Arc::new(Ledger::open_for_command(location)?);
         let lock = lock_file(&location.folder, "rotation.lock")?;
         Ok(Self {
-            secrets: Secrets::read(ledger.shared.keyring.path())?,
+            secrets: Secrets::read(&ledger.shared.keyring.file)?,
             ledger,
             kind,
             _lock: lock,
@@ -85,7 +85,7 @@ impl Rotation {
             KeyKind::Signing => self.secrets.signing.push(random()?),
             KeyKind::Payload => self.secrets.payload.push(random()?),
         }
-        self.secrets.replace(self.ledger.shared.keyring.path())
+        self.secrets.replace(&self.ledger.shared.keyring.file)
     }
 
     /// The public half of the signing key that will be in use after the rotation.
@@ -190,8 +190,8 @@ impl Rotation {
     /// Takes the old key out of the secrets file. Older backups need that key, so the file as it
     /// was is kept, at the path returned.
     pub fn finish(mut self) -> std::result::Result<PathBuf, OpenError> {
-        let path = self.ledger.shared.keyring.path();
-        let retired = path.with_file_name(format!(
+        let file = &self.ledger.shared.keyring.file;
+        let retired = file.sibling(&format!(
             "secrets-retired-{}.json",
             Clock::system().now().as_micros()
         ));
@@ -202,8 +202,8 @@ impl Rotation {
             &mut self.secrets.payload
         };
         *keys = Vec::from_iter(keys.pop());
-        self.secrets.replace(path)?;
-        Ok(retired)
+        self.secrets.replace(file)?;
+        Ok(retired.path().to_owned())
     }
 
     /// A function from the keys in use to the keys that will be in use after the rotation.

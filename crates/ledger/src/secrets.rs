@@ -1,15 +1,12 @@
 //! The file with a ledger's keys, and keyed hashes and random values.
 
-use std::io::{self, ErrorKind};
-use std::path::Path;
-
 use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 use wardkey_evidence::{Hash, json};
 use zeroize::Zeroizing;
 
-use crate::{LedgerError, OpenError, Workspace, create_private_file, replace_private_file};
+use crate::{KeyFile, LedgerError, OpenError, Workspace};
 
 pub(crate) const FILE: &str = "secrets.json";
 
@@ -49,13 +46,10 @@ impl KeySet {
 }
 
 impl Secrets {
-    pub(crate) fn read(path: &Path) -> Result<Self, OpenError> {
+    pub(crate) fn read(file: &KeyFile) -> Result<Self, OpenError> {
+        let path = file.path();
         let wrong = || OpenError::WrongSecrets(path.to_owned());
-        let text = match std::fs::read_to_string(path) {
-            Ok(text) => Zeroizing::new(text),
-            Err(error) if error.kind() == ErrorKind::NotFound => return Err(wrong()),
-            Err(error) => return Err(OpenError::Io(path.to_owned(), error)),
-        };
+        let text = file.read()?.ok_or_else(wrong)?;
         let text = text.trim_start_matches('\u{feff}');
         // A parser's message could quote a key, so none is passed on.
         match json::decode::<Versioned<()>>(text)
@@ -79,12 +73,12 @@ impl Secrets {
         .into())
     }
 
-    pub(crate) fn create(&self, path: &Path) -> Result<(), OpenError> {
-        self.write(path, |text| create_private_file(path, text))
+    pub(crate) fn create(&self, file: &KeyFile) -> Result<(), OpenError> {
+        file.create(&self.text()?)
     }
 
-    pub(crate) fn replace(&self, path: &Path) -> Result<(), OpenError> {
-        self.write(path, |text| replace_private_file(path, text))
+    pub(crate) fn replace(&self, file: &KeyFile) -> Result<(), OpenError> {
+        file.replace(&self.text()?)
     }
 
     /// Each way to choose one key of each kind, the oldest first.
@@ -120,24 +114,16 @@ impl Secrets {
             .map(Tagger)
     }
 
-    fn write(
-        &self,
-        path: &Path,
-        store: impl FnOnce(&[u8]) -> io::Result<u64>,
-    ) -> Result<(), OpenError> {
+    fn text(&self) -> Result<Zeroizing<String>, LedgerError> {
         let text = match Vec::from_iter(self.sets()).as_slice() {
-            [keys] => serde_json::to_vec_pretty(&Versioned { format: 1, keys }),
-            _ => serde_json::to_vec_pretty(&Versioned {
+            [keys] => serde_json::to_string_pretty(&Versioned { format: 1, keys }),
+            _ => serde_json::to_string_pretty(&Versioned {
                 format: 2,
                 keys: self,
             }),
         };
-        let stored = text
-            .map_err(io::Error::from)
-            .and_then(|text| store(&Zeroizing::new(text)));
-        stored
-            .map(drop)
-            .map_err(|error| OpenError::Io(path.to_owned(), error))
+        text.map(Zeroizing::new)
+            .map_err(|error| LedgerError::Database(error.to_string()))
     }
 }
 

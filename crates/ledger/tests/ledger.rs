@@ -28,6 +28,7 @@ fn open_sqlite(folder: &TempDir) -> std::result::Result<Ledger, OpenError> {
     Ledger::open(&Location {
         folder: folder.path().to_owned(),
         database: None,
+        unlock_key: None,
         clocks: None,
     })
 }

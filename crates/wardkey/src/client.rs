@@ -45,7 +45,7 @@ impl Client {
     pub(crate) fn from_env() -> anyhow::Result<Self> {
         let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         let key = variable("WARDKEY_KEY").context(
-            "set WARDKEY_KEY to a key, as with: export WARDKEY_KEY=$(cat wardkey-data/admin.key)",
+            "set WARDKEY_KEY to a key, as with: export WARDKEY_KEY=$(wardkey admin-key)",
         )?;
         Self::new(
             &variable("WARDKEY_URL")

@@ -23,6 +23,7 @@ pub(crate) fn location(folder: &Path, clocks: Option<Clocks>) -> Location {
     Location {
         folder: folder.to_owned(),
         database: url(folder).map(|url| url.parse().unwrap()),
+        unlock_key: None,
         clocks,
     }
 }

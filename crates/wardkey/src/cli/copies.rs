@@ -2,17 +2,17 @@
 //! PostgreSQL.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use serde_json::json;
 use wardkey_gate::{Gate, Halt};
+use wardkey_ledger::Location;
 
 use super::output::Output;
 use crate::server::keeper::{self, CheckpointKeeper};
-use crate::server::{self, ADMIN_KEY_FILE, Storage};
+use crate::server::{self, Storage, admin_key};
 
 #[derive(clap::Args)]
 pub(super) struct Backup {
@@ -24,11 +24,18 @@ pub(super) struct Backup {
 
 impl Backup {
     pub(super) fn run(self, out: Output) -> anyhow::Result<()> {
-        let events = wardkey_ledger::back_up(&self.storage.location()?, &self.folder)?;
-        copy_admin_key(&self.storage.data, &self.folder)?;
+        let location = self.storage.location()?;
+        let events = wardkey_ledger::back_up(&location, &self.folder)?;
+        admin_key::copy(&location, &backup_in(&self.folder, &location))?;
+        let advice = match location.unlock_key {
+            Some(_) => {
+                "Its keys are locked, so keep the unlock command's secret for as long as you keep it."
+            }
+            None => "It has the ledger's keys, so guard it as you do them.",
+        };
         out.show(&json!({ "events": events }), |_| {
             format!(
-                "Saved {events} events in {}. It has the ledger's keys, so guard it as you do them.",
+                "Saved {events} events in {}. {advice}",
                 self.folder.display()
             )
         })
@@ -50,8 +57,9 @@ impl Restore {
     pub(super) fn run(self, out: Output) -> anyhow::Result<()> {
         keeper::read_files(&self.checkpoint)?;
         let keeper = CheckpointKeeper::open(&self.storage.data)?;
-        let restoration = wardkey_ledger::restore(&self.folder, &self.storage.location()?)?;
-        copy_admin_key(&self.folder, &self.storage.data)?;
+        let location = self.storage.location()?;
+        let restoration = wardkey_ledger::restore(&self.folder, &location)?;
+        admin_key::copy(&backup_in(&self.folder, &location), &location)?;
         let gate = Gate::new(Arc::clone(&restoration.ledger));
         let events = restoration.events;
         let lost = server::runtime()?.block_on(async {
@@ -94,13 +102,10 @@ pub(super) fn migrate(storage: &Storage, out: Output) -> anyhow::Result<()> {
     })
 }
 
-fn copy_admin_key(from: &Path, to: &Path) -> anyhow::Result<()> {
-    let from = from.join(ADMIN_KEY_FILE);
-    let to = to.join(ADMIN_KEY_FILE);
-    if from.exists() && !to.exists() {
-        let copied =
-            File::open(&from).and_then(|key| wardkey_ledger::create_private_file(&to, key));
-        copied.with_context(|| format!("cannot copy {}", from.display()))?;
+/// The backup in `folder`, whose keys are locked like those of `location`.
+fn backup_in(folder: &Path, location: &Location) -> Location {
+    Location {
+        folder: folder.to_owned(),
+        ..location.clone()
     }
-    Ok(())
 }

@@ -13,6 +13,7 @@ mod import;
 mod init;
 mod keys;
 mod labels;
+mod lock;
 mod mcp;
 mod output;
 mod policy;
@@ -108,6 +109,10 @@ enum Command {
     PublicKey(evidence::PublicKey),
     /// Change the ledger's signing or payload key, while the server runs
     Rotate(rotate::Rotate),
+    /// Lock the data folder's keys with a secret that a command prints, such as a vault's client
+    Lock(lock::Lock),
+    /// Print the operator's admin key from the data folder, also if that is locked
+    AdminKey(crate::server::Storage),
     /// Copy the ledger and its keys to a folder, while the server runs
     Backup(copies::Backup),
     /// Make a ledger from a backup. It is halted until you have seen to what it has forgotten
@@ -167,6 +172,8 @@ pub(crate) fn run() -> ExitCode {
         Command::Checkpoint => evidence::print_text("checkpoint", "checkpoint", out),
         Command::PublicKey(command) => command.run(out),
         Command::Rotate(rotate) => rotate.run(out),
+        Command::Lock(lock) => lock.run(out),
+        Command::AdminKey(storage) => lock::print_admin_key(&storage, out),
         Command::Backup(backup) => backup.run(out),
         Command::Restore(restore) => restore.run(out),
         Command::Migrate(storage) => copies::migrate(&storage, out),

@@ -1,8 +1,10 @@
 //! Wires a ledger, a config file and a socket to the gate.
 
+pub(crate) mod admin_key;
 pub(crate) mod keeper;
 pub(crate) mod listen;
 pub(crate) mod logging;
+pub(crate) mod unlock;
 
 mod chores;
 mod observe;
@@ -10,9 +12,7 @@ mod reload;
 mod settings;
 mod stall;
 
-use std::io::ErrorKind;
 use std::net::SocketAddr;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,8 +20,7 @@ use anyhow::Context;
 use axum::{Router, middleware};
 use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
-use wardkey_gate::Secret;
-use wardkey_ledger::{Ledger, Workspace};
+use wardkey_ledger::Ledger;
 use wardkey_mcp::Site;
 
 use crate::api::{self, Status};
@@ -36,9 +35,6 @@ pub(crate) use settings::{Settings, Storage};
 /// recurse.
 const STACK_BYTES: usize = 8 << 20;
 const LAST_CHECKPOINT_TIMEOUT: Duration = Duration::from_secs(2);
-
-/// The file in the data folder that holds the operator's admin key.
-pub(crate) const ADMIN_KEY_FILE: &str = "admin.key";
 
 /// A server that is ready, and has yet to take its first request.
 pub(crate) struct Server {
@@ -85,7 +81,8 @@ impl Server {
             public_url: public_url.to_owned(),
             protected_paths: vec![data.clone(), settings.config.clone()],
         };
-        let doors = Doors::new(Ledger::open(&settings.storage.location()?)?, site);
+        let location = settings.storage.location()?;
+        let doors = Doors::new(Ledger::open(&location)?, site);
         let gate = &doors.gate;
         let keeper = CheckpointKeeper::open(data)?;
         keeper::check_files_for_rollback(gate, &settings.checkpoint).await?;
@@ -94,14 +91,14 @@ impl Server {
             .configure(sections, config.activate_first(gate, policy))
             .await?;
         gate.for_server().abandon_dispatches().await?;
-        let admin_file = data.join(ADMIN_KEY_FILE);
-        let invitation = if admin_file.exists() {
+        let admin_file = location.key_file(admin_key::FILE);
+        let invitation = if admin_file.path().exists() {
             None
         } else {
             Some(gate.for_people().invite_operator().await?)
         };
         gate.for_admins()
-            .enrol_operator(admin_key(&admin_file)?)
+            .enrol_operator(admin_key::read_or_make(&admin_file)?)
             .await?;
 
         let invitation = invitation.map(|token| console.invitation_link(token.expose()));
@@ -173,30 +170,5 @@ impl Server {
             keeper.renew(&doors.gate, &doors.ledger),
         )
         .await;
-    }
-}
-
-/// Reads the admin key from `path`, or makes one and writes it there.
-///
-/// The file is written before its key is enrolled, so no crash can leave a key that nobody has.
-/// Whoever can write to the folder could read the ledger's secrets, so removing the file is a safe
-/// way to get a new admin key.
-fn admin_key(path: &Path) -> anyhow::Result<Secret> {
-    let name = path.display();
-    match std::fs::read_to_string(path) {
-        Ok(text) => Secret::parse(text.trim())
-            .with_context(|| format!("{name} holds no key; remove it to get a new one")),
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            let secret = Secret::generate(Workspace::default())?;
-            let line = format!("{}\n", secret.expose());
-            match wardkey_ledger::create_private_file(path, line.as_bytes()) {
-                // Another node that shares the folder wrote the file first.
-                Err(_) if path.exists() => return admin_key(path),
-                written => written.with_context(|| format!("cannot write {name}"))?,
-            };
-            tracing::info!("wrote a new admin key to {name}");
-            Ok(secret)
-        }
-        Err(error) => Err(error).with_context(|| format!("cannot read {name}")),
     }
 }

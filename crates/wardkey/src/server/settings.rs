@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use anyhow::anyhow;
 use wardkey_ledger::Location;
 
+use super::unlock;
+
 #[derive(clap::Args)]
 pub(crate) struct Settings {
     /// The policy of the default workspace. Changes apply without a restart
@@ -35,6 +37,7 @@ impl Settings {
         let storage = Storage {
             data,
             database: None,
+            unlock_command: None,
         };
         Self {
             config,
@@ -63,16 +66,33 @@ pub(crate) struct Storage {
         hide_env_values = true
     )]
     pub(crate) database: Option<String>,
+    /// A shell command that prints the secret with which the folder's keys are locked, such as a vault's client
+    #[arg(
+        long,
+        value_name = "COMMAND",
+        env = "WARDKEY_UNLOCK_COMMAND",
+        hide_env_values = true
+    )]
+    pub(crate) unlock_command: Option<String>,
 }
 
 impl Storage {
-    /// Parses the options into the ledger's location.
+    /// Parses the options into the ledger's location, and runs any unlock command.
     pub(crate) fn location(&self) -> anyhow::Result<Location> {
         let database = self.database.as_deref().map(str::parse).transpose();
-        Ok(Location {
+        let mut location = Location {
             folder: self.data.clone(),
             database: database.map_err(|fault| anyhow!("--database: {fault}"))?,
+            unlock_key: None,
             clocks: None,
-        })
+        };
+        let is_new = !location.secrets().path().exists();
+        let key = if is_new {
+            unlock::steady_key
+        } else {
+            unlock::key
+        };
+        location.unlock_key = self.unlock_command.as_deref().map(key).transpose()?;
+        Ok(location)
     }
 }

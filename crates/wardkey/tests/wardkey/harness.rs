@@ -99,12 +99,17 @@ impl Server {
     }
 
     pub(crate) fn admin(&self) -> Client {
-        Client::new(
-            &self.address,
-            fs::read_to_string(self.path("wardkey-data/admin.key"))
-                .unwrap()
-                .trim(),
-        )
+        let key = match unlock_command(&self.folder) {
+            Some(command) => {
+                let mut wardkey = Command::new(BINARY);
+                wardkey
+                    .args(["admin-key", "--unlock-command", command])
+                    .current_dir(&self.folder);
+                String::from_utf8(wardkey.output().unwrap().stdout).unwrap()
+            }
+            None => fs::read_to_string(self.path("wardkey-data/admin.key")).unwrap(),
+        };
+        Client::new(&self.address, key.trim())
     }
 
     pub(crate) fn client(&self, name: &str, role: &str) -> Client {
@@ -126,6 +131,11 @@ impl Drop for Server {
     }
 }
 
+/// A server's keys are locked if its folder has the file `vault`, which stands for one.
+fn unlock_command(folder: &TempDir) -> Option<&'static str> {
+    folder.path().join("vault").exists().then_some("cat vault")
+}
+
 fn spawn(folder: &TempDir, database: Option<&str>) -> (Child, String) {
     let log = folder.path().join("log");
     let mut command = Command::new(BINARY);
@@ -136,6 +146,7 @@ fn spawn(folder: &TempDir, database: Option<&str>) -> (Child, String) {
             ("TEST_WEBHOOK_SECRET", WEBHOOK_SECRET),
         ])
         .envs(database.map(|url| ("WARDKEY_DATABASE", url)))
+        .envs(unlock_command(folder).map(|command| ("WARDKEY_UNLOCK_COMMAND", command)))
         .current_dir(folder)
         .stdout(File::create(folder.path().join("printed")).unwrap())
         .stderr(File::create(&log).unwrap());

@@ -15,6 +15,7 @@ mod gateway;
 mod harness;
 mod isolation;
 mod layout;
+mod locking;
 mod mcp;
 mod presets;
 mod sessions;

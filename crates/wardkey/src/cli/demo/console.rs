@@ -28,7 +28,7 @@ pub(super) fn run(folder: &Path, listen: String) -> anyhow::Result<()> {
     )?;
     let admin = Client::new(
         &url,
-        &std::fs::read_to_string(settings.storage.data.join(server::ADMIN_KEY_FILE))?,
+        &std::fs::read_to_string(settings.storage.data.join(server::admin_key::FILE))?,
     )?;
     let mut agents = Agents::new(&url, admin)?;
     agents.begin(&world)?;

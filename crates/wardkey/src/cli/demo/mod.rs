@@ -59,7 +59,7 @@ impl Demo {
         runtime.spawn(server.run(std::future::pending()));
         let admin = Client::new(
             &url,
-            &std::fs::read_to_string(settings.storage.data.join(server::ADMIN_KEY_FILE))?,
+            &std::fs::read_to_string(settings.storage.data.join(server::admin_key::FILE))?,
         )?;
         print(&format!(
             "A Wardkey server is running at {url}, with the policy that `wardkey init` writes:"
