@@ -8,6 +8,7 @@ use axum::response::{Html, IntoResponse, Redirect, Response};
 use futures_util::{Stream, StreamExt};
 use maud::{DOCTYPE, Markup, html};
 use wardkey_ledger::Workspace;
+use wardkey_policy::Permission;
 
 use crate::fault::{Fault, Result};
 use crate::parts::{link, text};
@@ -110,7 +111,11 @@ impl Person {
         let key = self.caller.key();
         let workspace = self.caller.workspace();
         let passkey = key.account.as_ref().map(|account| &account.passkey);
-        let is_shown = |listed: Section| listed != Section::Decisions || self.loopgrid().is_some();
+        let is_shown = |listed: Section| match listed {
+            Section::Decisions => self.loopgrid().is_some(),
+            Section::Pipelines | Section::Policy => self.may(Permission::ReadAll),
+            _ => true,
+        };
         document(
             title,
             html! {

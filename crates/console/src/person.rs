@@ -7,8 +7,9 @@ use axum::http::request::Parts;
 use axum::http::{HeaderName, Method, StatusCode, header};
 use wardkey_evidence::Hash;
 use wardkey_gate::{Caller, Gate};
+use wardkey_ledger::Workspace;
 use wardkey_loopgrid::Door;
-use wardkey_policy::Permission;
+use wardkey_policy::{Permission, Policy};
 
 use crate::Console;
 use crate::fault::{Fault, Result};
@@ -31,9 +32,23 @@ impl Person {
         &self.console.doors.gate
     }
 
-    /// LoopGrid's door, if it is open.
+    /// LoopGrid's door, if it is open to this person.
     pub(crate) fn loopgrid(&self) -> Option<&Door> {
-        Some(&*self.console.doors.loopgrid).filter(|door| door.settings().enabled)
+        Some(&*self.console.doors.loopgrid)
+            .filter(|door| door.settings().enabled && self.may(Permission::ReadAll))
+    }
+
+    /// The active policy, if this person may read it.
+    pub(crate) async fn policy(&self) -> Result<Option<Arc<Policy>>> {
+        if !self.may(Permission::ReadPolicy) {
+            return Ok(None);
+        }
+        Ok(Some(self.gate().policy(&self.caller).await?.policy))
+    }
+
+    /// Whether this person sees the server's tools and their changes.
+    pub(crate) fn sees_to_tools(&self) -> bool {
+        *self.caller.workspace() == Workspace::default() && self.may(Permission::ReadAll)
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -41,7 +56,7 @@ impl Person {
     }
 
     pub(crate) fn may(&self, permission: Permission) -> bool {
-        self.caller.key().role.may(permission)
+        self.caller.may(permission)
     }
 
     /// The CSRF token, which only the console's own pages can read, and must send back with each

@@ -4,7 +4,6 @@ use axum::Json;
 use maud::{Markup, html};
 use serde_json::{Value, json};
 use wardkey_gate::{ActionId, Halt};
-use wardkey_ledger::Workspace;
 use wardkey_query::GateQueries;
 
 use crate::fault::Result;
@@ -34,7 +33,7 @@ impl Pulse {
         // A failure is ignored: reviews need no index, and the server's own updates of it report one.
         let _ = queries.refresh_index(caller).await;
         let counts = queries.inbox_counts(caller).await?;
-        let changes = if *caller.workspace() == Workspace::default() {
+        let changes = if person.sees_to_tools() {
             console.doors.mcp.changes(caller).await?.len()
         } else {
             0

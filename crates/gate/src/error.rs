@@ -13,14 +13,23 @@ pub enum GateError {
     /// A field is malformed or past its limit.
     #[error("{0}")]
     Invalid(String),
-    /// The key is missing, unknown or revoked.
+    /// The key is missing, unknown, expired or revoked.
     #[error(
-        "the key is missing, unknown or revoked; send a live one as `Authorization: Bearer KEY`"
+        "the key is missing, unknown, expired or revoked; send a live one as `Authorization: Bearer KEY`"
     )]
     Unauthenticated,
     /// The key's role lacks a permission.
     #[error("a key with the role {0} may not {1}; use one with the role {roles}", roles = roles_with(*.1))]
     Forbidden(Role, Permission),
+    /// The key is limited to some agents, and the request goes beyond them.
+    #[error("whoever is limited to some agents may not {0} beyond those; ask somebody who is not")]
+    Limited(Permission),
+    /// A token is not accepted, for this reason.
+    #[error("the token is refused: {0}")]
+    BadToken(String),
+    /// The request names another end user than its token does.
+    #[error("the token names another end user than the request; leave `end_user` out")]
+    OtherEndUser,
     /// The reviewer has the proposer's name.
     #[error(
         "the reviewer has the name of whoever proposed this call; somebody else must review it"
@@ -79,8 +88,12 @@ impl GateError {
     pub fn status_and_code(&self) -> (StatusCode, &'static str) {
         match self {
             Self::Invalid(_) => (StatusCode::BAD_REQUEST, "invalid_request"),
-            Self::Unauthenticated => (StatusCode::UNAUTHORIZED, "unauthenticated"),
+            Self::Unauthenticated | Self::BadToken(_) => {
+                (StatusCode::UNAUTHORIZED, "unauthenticated")
+            }
             Self::Forbidden(..)
+            | Self::Limited(_)
+            | Self::OtherEndUser
             | Self::SelfReview
             | Self::NotAsked(_)
             | Self::Passkey(_)

@@ -63,7 +63,7 @@ pub use error::GateError;
 pub use gate::Gate;
 pub use gate::actions::{Filter, MAX_WAIT};
 pub use identity::caller::Caller;
-pub use identity::keys::{Account, Key, Secret, has_admin};
+pub use identity::keys::{Account, Key, Rights, Secret, has_admin};
 pub use people::PeopleOperations;
 pub use people::accounts::SignInChallenge;
 pub use people::invitations::Invitation;

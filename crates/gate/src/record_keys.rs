@@ -35,6 +35,11 @@ pub(crate) fn key(id: &str) -> String {
     format!("{KEYS}{id}")
 }
 
+/// When the key with this id was last used.
+pub(crate) fn key_use(id: &str) -> String {
+    format!("used/{id}")
+}
+
 /// Present once an agent of this name has had a key.
 pub(crate) fn agent(name: &str) -> String {
     format!("agent/{name}")
@@ -130,7 +135,7 @@ pub(crate) fn of_call(subject: &Subject, what: impl Display) -> String {
     )
 }
 
-/// Present once the key file with this id has been enrolled.
+/// Present once the server has enrolled the key with this id, so that a revocation lasts.
 pub(crate) fn operator(id: &str) -> String {
     format!("operator/{id}")
 }

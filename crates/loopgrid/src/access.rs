@@ -61,11 +61,14 @@ impl Access {
         let has_scope = match self {
             Self::Open => true,
             Self::Key { scopes, .. } => scopes.contains(&scope) || scopes.contains(&Scope::Admin),
-            Self::Caller(caller) => caller.key().role.may(match scope {
-                Scope::Read => Permission::ReadAll,
-                Scope::Review => Permission::Review,
-                Scope::Ingest | Scope::Admin => Permission::Administer,
-            }),
+            Self::Caller(caller) => {
+                caller.key().agents.is_none()
+                    && caller.may(match scope {
+                        Scope::Read => Permission::ReadAll,
+                        Scope::Review => Permission::Review,
+                        Scope::Ingest | Scope::Admin => Permission::Administer,
+                    })
+            }
         };
         if has_scope {
             return Ok(());

@@ -37,7 +37,7 @@ impl Door {
     /// Counts the decisions in the caller's workspace that wait for a person. The count is zero
     /// while the API is off.
     pub async fn waiting(&self, caller: &Caller) -> Result<usize> {
-        if !self.settings().enabled {
+        if !self.settings().enabled || caller.key().agents.is_some() {
             return Ok(0);
         }
         let selection = Selection {

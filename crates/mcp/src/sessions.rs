@@ -31,7 +31,7 @@ const LEVELS: [&str; 8] = [
     "emergency",
 ];
 
-/// One client: a key, and the session id that it sends.
+/// One client: a key, any end user that its token names, and the session id that it sends.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Peer(Hash);
 
@@ -42,7 +42,7 @@ impl Peer {
             .map(|id| id.as_bytes())
             .unwrap_or_default();
         Self(Hash::of_parts(&[
-            Hash::of(&caller.key().id).as_bytes(),
+            Hash::of(caller.mcp_session(caller.verified_end_user())).as_bytes(),
             session,
         ]))
     }

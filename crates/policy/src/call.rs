@@ -24,6 +24,9 @@ pub struct Call {
     /// Whom the agent acts for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub end_user: Option<String>,
+    /// The issuer of the token that named the end user. Absent: the name is the host's word.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub end_user_verified_by: Option<String>,
     /// The model's id for the call.
     pub call_id: Option<String>,
     /// What the host says that the agent may do.

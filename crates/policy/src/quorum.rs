@@ -11,6 +11,8 @@ use crate::{Decision, Finding, Place};
 
 const MAX_REVIEWERS: u32 = 16;
 const MAX_MEMBERS: usize = 256;
+/// A group's member that starts with this stands for all in a group of the company's provider.
+const PROVIDER_GROUP: &str = "sso:";
 
 /// What the rules that hold a call ask, beyond one approval by any reviewer.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,6 +50,9 @@ pub struct Approver {
     /// Whether the approver chose to allow the call's targets beyond this call.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub remembers: bool,
+    /// The approver's groups at the company's provider, of those that the quorum names.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub groups: BTreeSet<String>,
 }
 
 impl Quorum {
@@ -75,11 +80,17 @@ impl Quorum {
         self.demands.is_empty()
     }
 
+    /// Whether a demand admits the members of this group of the company's provider.
+    pub fn names_group(&self, group: &str) -> bool {
+        self.demands.iter().any(|demand| demand.names_group(group))
+    }
+
     /// What is left to meet after these approvals.
     pub fn lacking(&self, approvers: &[Approver]) -> Vec<Demand> {
         let left = |demand: &Demand| {
             let given = approvers.iter().filter(|approver| {
-                demand.admits(&approver.name) && (approver.signed || !self.passkey)
+                demand.admits(&approver.name, &approver.groups)
+                    && (approver.signed || !self.passkey)
             });
             let reviewers = demand
                 .reviewers
@@ -94,11 +105,20 @@ impl Quorum {
 }
 
 impl Demand {
-    /// Whether an approval by the reviewer `name` counts toward this demand.
-    pub fn admits(&self, name: &str) -> bool {
+    /// Whether an approval counts toward this demand, if its reviewer has this name and these groups at
+    /// the company's provider.
+    pub fn admits(&self, name: &str, groups: &BTreeSet<String>) -> bool {
         self.group
             .as_ref()
             .is_none_or(|(_, members)| members.contains(name))
+            || groups.iter().any(|group| self.names_group(group))
+    }
+
+    fn names_group(&self, group: &str) -> bool {
+        let member = format!("{PROVIDER_GROUP}{group}");
+        self.group
+            .as_ref()
+            .is_some_and(|(_, members)| members.contains(&member))
     }
 }
 
@@ -156,7 +176,10 @@ impl Rule {
             let message = format!("there is no group `{name}`; {remedy}");
             return Some(place.key("group").error(message));
         };
-        if !(count as usize..=MAX_MEMBERS).contains(&members.len()) {
+        let is_open = members
+            .iter()
+            .any(|member| member.starts_with(PROVIDER_GROUP));
+        if members.len() > MAX_MEMBERS || members.len() < count as usize && !is_open {
             let message =
                 format!("give the group `{name}` from {count} to {MAX_MEMBERS} different names");
             return Some(place.key("group").error(message));

@@ -13,6 +13,8 @@ crate::worded! {
         Observer = "observer",
         /// Reads everything, and changes nothing.
         Auditor = "auditor",
+        /// Tries and activates policies, and does nothing else.
+        Deployer = "deployer",
         /// Does all but act as an agent.
         Admin = "admin",
     }
@@ -24,6 +26,9 @@ crate::worded! {
     Permission {
         Act = "propose, claim or settle a call",
         ReadOwn = "read its own actions",
+        ReadActions = "read agents' actions and runs",
+        ReadPolicy = "read or try a policy",
+        ActivatePolicy = "activate a policy",
         ReadAll = "read the workspace's state",
         Review = "review an action",
         Undo = "undo an action",
@@ -41,11 +46,13 @@ crate::worded! {
 impl Permission {
     /// The roles that have this permission.
     pub fn roles(self) -> &'static [Role] {
-        use Role::{Admin, Agent, Auditor, Observer, Reviewer};
+        use Role::{Admin, Agent, Auditor, Deployer, Observer, Reviewer};
         match self {
             Self::Act => &[Agent],
-            Self::ReadOwn => Role::ALL,
-            Self::ReadAll => &[Reviewer, Observer, Auditor, Admin],
+            Self::ReadOwn => &[Agent, Reviewer, Observer, Auditor, Admin],
+            Self::ReadActions | Self::ReadAll => &[Reviewer, Observer, Auditor, Admin],
+            Self::ReadPolicy => &[Reviewer, Observer, Auditor, Deployer, Admin],
+            Self::ActivatePolicy => &[Deployer, Admin],
             Self::Review | Self::Undo | Self::ApproveTools | Self::TryPipelines | Self::Halt => {
                 &[Reviewer, Admin]
             }
@@ -56,6 +63,15 @@ impl Permission {
             Self::Administer => &[Admin],
         }
     }
+
+    /// Whether a key that is limited to some agents has this permission, for those agents.
+    pub fn is_by_agent(self) -> bool {
+        use Permission::{Cancel, Halt, Observe, ReadActions, ReadOwn, Reconcile, Review};
+        matches!(
+            self,
+            ReadOwn | ReadActions | Review | Cancel | Reconcile | Observe | Halt
+        )
+    }
 }
 
 impl Role {
@@ -64,11 +80,16 @@ impl Role {
         permission.roles().contains(&self)
     }
 
+    /// Whether a person's account can have this role.
+    pub fn is_for_people(self) -> bool {
+        !matches!(self, Self::Agent | Self::Deployer)
+    }
+
     /// How events name a holder of this role.
     pub fn actor_kind(self) -> ActorKind {
         match self {
             Self::Agent => ActorKind::Agent,
-            Self::Observer => ActorKind::Integration,
+            Self::Observer | Self::Deployer => ActorKind::Integration,
             Self::Reviewer | Self::Auditor | Self::Admin => ActorKind::Human,
         }
     }

@@ -48,14 +48,20 @@ impl Queries<'_> {
         let permission = if options.complete {
             Permission::Audit
         } else {
-            Permission::ReadAll
+            Permission::ReadActions
         };
         caller.require(permission)?;
+        // A bundle says that it has all that matches, so the question must name the limit.
+        if !caller.sees_agent(question.agent.as_deref().unwrap_or_default()) {
+            return Err(GateError::Invalid(
+                "you are limited to some agents; name one of them as `agent`".to_owned(),
+            ));
+        }
         let indexed = self.complete_index(caller).await?;
         let through = cosigned.map_or(indexed, |size| size.min(indexed));
         let tagger = self.gate.tagger(caller);
-        let read = self.gate.read(caller, permission, move |view, _| {
-            let bundle = gather(view, &tagger, &question, options, through)?;
+        let read = self.gate.read(caller, permission, move |view, caller| {
+            let bundle = gather(view, &tagger, caller, &question, options, through)?;
             let key = view.signing_key();
             let report = wardkey_verify::check_answer(&bundle, key.public(), None);
             bundle
@@ -69,6 +75,7 @@ impl Queries<'_> {
 fn gather(
     view: &Snapshot<'_>,
     tagger: &Tagger,
+    caller: &Caller,
     question: &Question,
     options: AnswerOptions,
     through: u64,
@@ -79,7 +86,7 @@ fn gather(
     let findings = Findings {
         workspace_id: view.workspace().to_string(),
         searched_through: through,
-        actions: actions(view, tagger, question, positions.clone())?,
+        actions: actions(view, tagger, caller, question, positions.clone())?,
         model_calls: model_calls(view, tagger, question, positions.clone())?,
     };
     let of_actions = findings
@@ -151,6 +158,7 @@ fn gather(
 fn actions(
     view: &Snapshot<'_>,
     tagger: &Tagger,
+    caller: &Caller,
     question: &Question,
     positions: Range<u64>,
 ) -> Result<Vec<FoundAction>> {
@@ -158,7 +166,7 @@ fn actions(
         question: question.clone(),
         ..Search::default()
     };
-    let records = search.all(view, tagger, positions, MAX_ACTIONS)?;
+    let records = search.all(view, tagger, caller, positions, MAX_ACTIONS)?;
     let records = records.ok_or_else(|| too_many(format_args!("{MAX_ACTIONS} actions")))?;
     let mut found = Vec::new();
     for record in records {

@@ -46,7 +46,7 @@ impl Queries<'_> {
             )));
         }
         self.gate
-            .read(caller, Permission::ReadAll, move |view, _| {
+            .read(caller, Permission::ReadPolicy, move |view, _| {
                 let mut replay = Replay::default();
                 for key in action_keys(view, &Filter::default(), count)? {
                     replay.judge(view, &draft, ActionRecord::load(view, &key)?)?;

@@ -8,7 +8,7 @@ use wardkey_gate::stored::{
     waiting_key,
 };
 use wardkey_gate::{ActionId, ActivePolicy, Caller, Filter, GateError, Summary};
-use wardkey_ledger::{View, Wanted};
+use wardkey_ledger::{Snapshot, Tagger, View, Wanted};
 use wardkey_policy::action::State;
 use wardkey_policy::provenance::Origin;
 use wardkey_policy::record::{Consent, Remark, Remember, Step};
@@ -139,12 +139,12 @@ impl Queries<'_> {
     pub async fn inbox(self, caller: &Caller, before: Option<ActionId>) -> Result<Inbox> {
         let policies = self.gate.policies.clone();
         self.gate
-            .read(caller, Permission::ReadAll, move |view, _| {
+            .read(caller, Permission::ReadActions, move |view, caller| {
                 let keys = action_keys(
                     view,
                     &Filter {
                         before,
-                        ..pending()
+                        ..pending(caller)
                     },
                     PAGE + 1,
                 )?;
@@ -189,7 +189,7 @@ impl Queries<'_> {
     pub async fn case(self, caller: &Caller, id: ActionId) -> Result<Case> {
         let policies = self.gate.policies.clone();
         self.gate
-            .read(caller, Permission::ReadAll, move |view, caller| {
+            .read(caller, Permission::ReadActions, move |view, caller| {
                 Case::new(
                     view,
                     &policies.active(view)?,
@@ -203,18 +203,9 @@ impl Queries<'_> {
     pub async fn inbox_counts(self, caller: &Caller) -> Result<InboxCounts> {
         let tagger = self.gate.tagger(caller);
         self.gate
-            .read(caller, Permission::ReadAll, move |view, _| {
-                let mut scan = Scan::new(
-                    Shelf::Actions,
-                    &tagger,
-                    [Trait::Unsettled],
-                    1..view.size() + 1,
-                );
-                let mut unsettled = 0;
-                while unsettled < MAX_COUNTED && !scan.remaining.is_empty() {
-                    unsettled += scan.next(view)?.len();
-                }
-                let keys = action_keys(view, &pending(), MAX_COUNTED)?;
+            .read(caller, Permission::ReadActions, move |view, caller| {
+                let unsettled = count_unsettled(view, &tagger, caller)?;
+                let keys = action_keys(view, &pending(caller), MAX_COUNTED)?;
                 let ids = Vec::from_iter(
                     keys.iter()
                         .map(|key| key.trim_start_matches(ACTION_KEY_PREFIX)),
@@ -229,13 +220,31 @@ impl Queries<'_> {
                 }
                 Ok(InboxCounts {
                     held: keys.len(),
-                    unsettled: unsettled.min(MAX_COUNTED),
+                    unsettled,
                     awaited,
                     events: view.size(),
                 })
             })
             .await
     }
+}
+
+/// How many of the actions that the caller may see wait to be reconciled, up to [`MAX_COUNTED`].
+fn count_unsettled(view: &Snapshot<'_>, tagger: &Tagger, caller: &Caller) -> Result<usize> {
+    let agents = caller.confined_to();
+    let lists = match &agents {
+        Some(agents) => Vec::from_iter(agents.iter().map(|agent| Some(Trait::Agent(agent)))),
+        None => vec![None],
+    };
+    let mut count = 0;
+    for list in lists {
+        let traits = [Trait::Unsettled].into_iter().chain(list);
+        let mut scan = Scan::new(Shelf::Actions, tagger, traits, 1..view.size() + 1);
+        while count < MAX_COUNTED && !scan.remaining.is_empty() {
+            count += scan.next(view)?.len();
+        }
+    }
+    Ok(count.min(MAX_COUNTED))
 }
 
 /// Who cancelled an action and why, if it is cancelled.
@@ -255,8 +264,9 @@ fn cancellation(
     Ok(None)
 }
 
-fn pending() -> Filter {
+fn pending(caller: &Caller) -> Filter {
     Filter {
+        agents: caller.confined_to(),
         state: Some(State::Pending),
         ..Filter::default()
     }

@@ -36,7 +36,7 @@ pub use index::{
 pub use integrity::{ChainCheck, Health};
 pub use queries::{GateQueries, Queries};
 pub use spreadsheet::spreadsheet;
-pub use times::time_bounds;
+pub use times::{end_of, time_bounds};
 pub use wardkey_verify::Question;
 
 type Result<T> = std::result::Result<T, GateError>;

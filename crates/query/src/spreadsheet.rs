@@ -57,7 +57,7 @@ pub async fn spreadsheet(
     caller: Caller,
     question: Question,
 ) -> Result<impl Stream<Item = Result<Vec<u8>>>> {
-    caller.require(Permission::ReadAll)?;
+    caller.require(Permission::ReadActions)?;
     gate.queries().complete_index(&caller).await?;
     let first = Search {
         question,

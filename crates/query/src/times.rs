@@ -15,10 +15,7 @@ pub fn time_bounds(
         .map(|text| span("since", text))
         .transpose()?
         .map(|(start, _)| start);
-    let until = until
-        .map(|text| span("until", text))
-        .transpose()?
-        .map(|(_, end)| end);
+    let until = until.map(|text| end_of("until", text)).transpose()?;
     if since
         .zip(until)
         .is_some_and(|(since, until)| until <= since)
@@ -28,6 +25,11 @@ pub fn time_bounds(
         ));
     }
     Ok((since, until))
+}
+
+/// The first instant after the time, the day or the month that `text` gives for `field`.
+pub fn end_of(field: &str, text: &str) -> Result<Timestamp> {
+    span(field, text).map(|(_, end)| end)
 }
 
 /// The start and the end of the time that `text` names.

@@ -14,7 +14,7 @@ use wardkey_policy::record::{Exchange, Notice, Occasion, Proposal, Record, Step}
 use crate::bundle::ActionEvidence;
 use crate::fault::Fault;
 use crate::policies::Policies;
-use crate::story::disclosed_payload;
+use crate::story::{disclosed_payload, signed_in_as};
 use crate::{Completeness, Pins, Question, Report};
 
 type Failure = Box<dyn std::error::Error>;
@@ -395,9 +395,13 @@ fn left_out(id: &str) -> Failure {
 /// If `event` is an answer to a held call: the reviewer's name, and the answer in words.
 fn review<'a>(event: &&'a VerifiedEvent) -> Option<(Option<&'a String>, String)> {
     let actor = &event.body().actor;
-    let (did, is_signed) = match Record::of(event.body()).ok()? {
-        Record::Step(_, Step::HumanApproved(approval)) => ("approved", approval.signed.is_some()),
-        Record::Step(_, Step::HumanRejected { .. }) => ("rejected", false),
+    let (did, is_signed, identity) = match Record::of(event.body()).ok()? {
+        Record::Step(_, Step::HumanApproved(approval)) => (
+            "approved",
+            approval.signed.is_some(),
+            signed_in_as(&approval),
+        ),
+        Record::Step(_, Step::HumanRejected { .. }) => ("rejected", false, String::new()),
         Record::Step(_, Step::EndUserAnswered(answer)) => {
             let did = if answer.approved {
                 "approved"
@@ -413,7 +417,10 @@ fn review<'a>(event: &&'a VerifiedEvent) -> Option<(Option<&'a String>, String)>
         Voucher::Host => ", as named by the host",
         Voucher::Server => "",
     };
-    Some((Some(&actor.id), format!("{did} by {}{how}", actor.id)))
+    Some((
+        Some(&actor.id),
+        format!("{did} by {}{identity}{how}", actor.id),
+    ))
 }
 
 fn for_whom(names: Option<(&String, Option<&String>)>) -> String {

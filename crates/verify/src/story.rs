@@ -4,8 +4,8 @@ use serde::de::DeserializeOwned;
 use wardkey_evidence::event::{ActorKind, VerifiedEvent, Voucher};
 
 use wardkey_policy::record::{
-    Asker, Exchange, Judgement, Notice, Observation, Output, Proposal, Reasoning, Record, Remark,
-    Remember, Respondent, Status, Step,
+    Approval, Asker, Exchange, Judgement, Notice, Observation, Output, Proposal, Reasoning, Record,
+    Remark, Remember, Respondent, Status, Step,
 };
 
 use crate::fault::Fault;
@@ -55,8 +55,16 @@ fn step_sentence(event: &VerifiedEvent, step: &Step, who: &str) -> Result<String
     };
     Ok(match step {
         Step::DecisionCreated(subject) => {
-            let arguments = disclosed_payload(event)?
-                .map(|proposal: Proposal| quoted(&proposal.call.arguments.exact()));
+            let call = disclosed_payload(event)?.map(|proposal: Proposal| proposal.call);
+            let arguments = call.as_ref().map(|call| quoted(&call.arguments.exact()));
+            let user = call.and_then(|call| call.end_user.zip(call.end_user_verified_by));
+            let user = user.map(|(name, issuer)| {
+                format!(
+                    ", for {}, whom a token of {} named",
+                    quoted(&name),
+                    quoted(&issuer)
+                )
+            });
             let arguments =
                 arguments.unwrap_or_else(|| "arguments that are not disclosed".to_owned());
             match &subject.undoes {
@@ -67,8 +75,9 @@ fn step_sentence(event: &VerifiedEvent, step: &Step, who: &str) -> Result<String
                     )
                 }
                 None => format!(
-                    "The agent {who} proposed to call {} with {arguments}.",
-                    subject.tool
+                    "The agent {who} proposed to call {} with {arguments}{}.",
+                    subject.tool,
+                    user.unwrap_or_default()
                 ),
             }
         }
@@ -101,7 +110,8 @@ fn step_sentence(event: &VerifiedEvent, step: &Step, who: &str) -> Result<String
                 ""
             };
             format!(
-                "{who} approved {what}{how}{}{}",
+                "{who}{} approved {what}{how}{}{}",
+                signed_in_as(approval),
                 remembering(approval.remember),
                 because()?
             )
@@ -214,4 +224,24 @@ pub(crate) fn quoted(text: &str) -> String {
         }
         _ => text.to_owned(),
     }
+}
+
+/// Words on who an approver is to the company's provider, to follow their name.
+pub(crate) fn signed_in_as(approval: &Approval) -> String {
+    let Some(identity) = &approval.identity else {
+        return String::new();
+    };
+    let groups = String::from_iter(
+        identity
+            .groups
+            .iter()
+            .map(|group| format!(", in the group {group}")),
+    );
+    format!(
+        " ({})",
+        quoted(&format!(
+            "signed in as {} at {}{groups}",
+            identity.subject, identity.issuer
+        ))
+    )
 }

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use wardkey_evidence::event::{Actor, Link, VerifiedEvent, Voucher};
+use wardkey_evidence::event::{Body, Link, VerifiedEvent, Voucher};
 use wardkey_evidence::{Hash, Timestamp};
 use wardkey_policy::action::{Action, Violation};
-use wardkey_policy::record::{Channel, Judgement, Notice, Record, Reuse, Step, Subject};
+use wardkey_policy::record::{Channel, Judgement, NewKey, Notice, Record, Reuse, Step, Subject};
 use wardkey_policy::{Facts, Labels, Permission, Policy, Role};
 
 use crate::action_replay::ActionReplay;
@@ -26,8 +26,10 @@ pub(crate) struct Workspace<'a> {
     decisions: Table<'a, DecisionState>,
     /// The active policy alone.
     policy: Policies,
-    /// The name and role of each live key.
-    keys: HashMap<String, (String, Role)>,
+    /// Each live key, with its role and its agents as they are now.
+    keys: HashMap<String, NewKey>,
+    /// The agents' keys that have been revoked. A model call that was under way is recorded after that.
+    revoked_agents: HashMap<String, NewKey>,
     /// The agents that are halted. `None` stands for every agent.
     halts: HashSet<Option<String>>,
     /// How many actions hold each `once` key.
@@ -64,6 +66,7 @@ impl<'a> Workspace<'a> {
             decisions: Table::new('d', spill_store),
             policy: Policies::default(),
             keys: HashMap::new(),
+            revoked_agents: HashMap::new(),
             halts: HashSet::new(),
             holders: Table::new('h', spill_store),
             once_names: Table::new('o', spill_store),
@@ -77,7 +80,7 @@ impl<'a> Workspace<'a> {
             return self.apply_decision_event(event);
         }
         let record = Record::of(event.body())?;
-        self.check_key(&event.body().actor, &record)?;
+        self.check_key(event.body(), &record)?;
         match record {
             Record::Notice(notice) => self.apply_notice(event, notice),
             Record::Step(link, step) => self.apply_step(event, link, &step),
@@ -104,13 +107,43 @@ impl<'a> Workspace<'a> {
         Ok(self.decisions.put(id.clone(), state)?)
     }
 
-    fn check_key(&self, actor: &Actor, record: &Record) -> Result<(), Fault> {
+    fn check_key(&self, body: &Body, record: &Record) -> Result<(), Fault> {
+        let actor = &body.actor;
         let authors = record.authors();
         if !authors.admit(actor) {
             return Err(Violation::WrongActor.into());
         }
         let Some(key) = &actor.key else { return Ok(()) };
-        let (name, role) = self.keys.get(key).ok_or(Fault::WrongKey)?;
+        let key = match record {
+            Record::Notice(Notice::ModelCompleted(_)) => {
+                self.keys.get(key).or(self.revoked_agents.get(key))
+            }
+            _ => self
+                .keys
+                .get(key)
+                .filter(|key| key.expires_at.is_none_or(|end| body.occurred_at < end)),
+        };
+        let key = key.ok_or(Fault::WrongKey)?;
+        let NewKey { name, role, .. } = key;
+        if let Record::Step(_, Step::HumanApproved(approval)) = record {
+            let claimed = approval
+                .identity
+                .as_ref()
+                .map(|identity| identity.with_groups(|_| false));
+            let replay = self.replays.get(&body.subject)?;
+            let agent = replay
+                .as_deref()
+                .and_then(ActionReplay::action)
+                .map(Action::agent);
+            let is_within = key
+                .agents
+                .as_ref()
+                .zip(agent)
+                .is_none_or(|(agents, agent)| agents.contains(agent));
+            if claimed != key.identity || !is_within {
+                return Err(Fault::WrongKey);
+            }
+        }
         let is_named = match actor.vouched_by {
             Voucher::Server => *name == actor.id,
             Voucher::Host => authors.permission == Some(Permission::Review),
@@ -136,12 +169,21 @@ impl<'a> Workspace<'a> {
                 self.policy.clear();
                 self.policy.add(id, event)?;
             }
-            Notice::KeyCreated { id, name, role } => {
-                self.keys.insert(id, (name, role));
+            Notice::KeyCreated(key) => {
+                self.keys.insert(key.id.clone(), *key);
+            }
+            Notice::KeyChanged { id, role, agents } => {
+                let key = self.keys.get_mut(&id).filter(|key| key.identity.is_some());
+                let key = key.ok_or(Fault::WrongKey)?;
+                (key.role, key.agents) = (role, agents);
             }
             Notice::PasskeyEnrolled(enrolment) => self.reviewers.enrol(event, &enrolment)?,
             Notice::KeyRevoked { id } => {
-                self.keys.remove(&id);
+                let agents = self
+                    .keys
+                    .remove_entry(&id)
+                    .filter(|(_, key)| key.role == Role::Agent);
+                self.revoked_agents.extend(agents);
             }
             Notice::HaltStarted { agent } => {
                 self.halts.insert(agent);

@@ -30,17 +30,19 @@ pub(super) async fn show(person: Person, Path(id): Path<String>) -> Page {
     let caller = &person.caller;
     let case = gate.queries().case(caller, id.clone()).await?;
     let report = gate.queries().verify(caller, id.clone()).await?;
-    let reversal = person
-        .console
-        .doors
-        .mcp
-        .plan_undo(caller, id.clone(), false)
-        .await?
-        .pop();
-    let undo = match &case.summary.undo {
-        Some((undo, _)) => Some(gate.action(caller, undo, Duration::ZERO).await?),
-        None => None,
-    };
+    let (mut reversal, mut undo) = (None, None);
+    if person.may(Permission::ReadAll) {
+        reversal = person
+            .console
+            .doors
+            .mcp
+            .plan_undo(caller, id.clone(), false)
+            .await?
+            .pop();
+        if let Some((id, _)) = &case.summary.undo {
+            undo = Some(gate.action(caller, id, Duration::ZERO).await?);
+        }
+    }
     let Summary { action, output, .. } = &case.summary;
     person.page(Section::Actions, "Action", html! {
         header.top { p.crumb { a href="/actions" { "Actions" } " / " code { (id) } } h1.unseen { "Action" } }

@@ -10,6 +10,7 @@ use maud::{Markup, html};
 use serde::Deserialize;
 use wardkey_evidence::visible;
 use wardkey_policy::Permission;
+use wardkey_policy::Policy;
 use wardkey_policy::action::State;
 use wardkey_query::{
     AnswerOptions, Erasable, GateQueries, MAX_INDEXED_VALUES, Question, Row, Search,
@@ -47,14 +48,14 @@ pub(super) async fn list(person: Person, Query(filters): Query<Filters>) -> Page
         0
     };
     let found = queries.search(&person.caller, search).await?;
-    let active = person.gate().policy(&person.caller).await?;
+    let policy = person.policy().await?;
     let next = found
         .next
         .map(|id| filters.link("/actions", Some(id.to_string())));
     let states = Vec::from_iter(State::ALL.iter().map(|state| state.as_str()));
     person.page(Section::Actions, "Actions", html! {
         (heading("Actions", "The calls that were proposed, the newest first. Routine writes to memory show only in a search."))
-        (filters.form("/actions", "An order, an address, a user, a session or an id", &states, active.policy.document()))
+        (filters.form("/actions", "An order, an address, a user, a session or an id", &states, policy.as_deref().map(Policy::document)))
         (lag(behind))
         div #found data-part {
             @if !found.rows.is_empty() { (table(&found.rows)) }

@@ -7,7 +7,6 @@ use serde::Deserialize;
 use serde_json::Value;
 use wardkey_evidence::Hash;
 use wardkey_gate::Change;
-use wardkey_ledger::Workspace;
 use wardkey_policy::Permission;
 use wardkey_policy::record::{Definition, Part};
 
@@ -18,7 +17,7 @@ use crate::person::Person;
 use crate::pulse::Pulse;
 
 pub(super) async fn list(person: Person) -> Page {
-    let is_operator = *person.caller.workspace() == Workspace::default();
+    let is_operator = person.sees_to_tools();
     let mut pulse = Pulse::take(&person).await?;
     let (servers, changes) = if is_operator {
         person
@@ -42,7 +41,7 @@ pub(super) async fn list(person: Person) -> Page {
                     "A tool of an MCP server that changes is out of service until somebody approves the difference here. "
                     "A server that is down is not looked at."
                 }))
-            } @else { (empty("Not for this workspace", html! { "The people of the workspace " code { "default" } " see to changed tools." })) }
+            } @else { (empty("Not yours to see", html! { "The people of the workspace " code { "default" } " see to changed tools, unless they are limited to some agents." })) }
             div #servers data-part { @if !servers.is_empty() {
                 h2.section { "MCP servers" }
                 div.card { table.list {

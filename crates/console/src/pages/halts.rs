@@ -18,11 +18,15 @@ const ALL: &str = "every agent";
 
 pub(super) async fn card(person: &Person) -> Result<Markup> {
     let halts = person.gate().for_people().halts(&person.caller).await?;
-    let past = person
-        .gate()
-        .queries()
-        .changes(&person.caller, ChangeKind::Halt)
-        .await?;
+    let past = if person.may(Permission::ReadAll) {
+        person
+            .gate()
+            .queries()
+            .changes(&person.caller, ChangeKind::Halt)
+            .await?
+    } else {
+        Vec::new()
+    };
     Ok(html! { section #halts.card.padded {
         h2 { "Halt " @if halts.is_empty() { span.badge.plain { "off" } } @else { span.badge.bad { "halted" } } }
         p.faint { "During a halt every call is denied. A reviewer can start one, and only an admin can lift it." }
@@ -43,7 +47,10 @@ pub(super) async fn card(person: &Person) -> Result<Markup> {
         }
         @if person.may(Permission::Halt) {
             form.fields data-post="/halts" data-confirm="Deny every call of {} from now on?" data-confirm-field="agent" data-confirm-blank=(ALL) {
-                label { "Agent " span.faint { "(leave empty for all)" } input name="agent" autocomplete="off"; }
+                @match &person.caller.key().agents {
+                    Some(agents) => label { "Agent" select name="agent" { @for agent in agents { option { (agent) } } } },
+                    None => label { "Agent " span.faint { "(leave empty for all)" } input name="agent" autocomplete="off"; },
+                }
                 label { "Reason" input name="reason" maxlength="1000" autocomplete="off"; }
                 button.danger { "Halt now" }
                 (alert())

@@ -41,11 +41,12 @@ fn section(person: &Person, title: &str, keys: &[&Key], is_people: bool) -> Mark
     html! { section.card {
         h2.inset { (title) }
         table.list id={ (shown) "-list" } data-part {
-            thead { tr { th { "Name" } th { "Role" } th { "Made" } th.wide { @if is_people { "Passkey" } @else { "Id" } } th { span.unseen { "Revoke" } } } }
+            thead { tr { th { "Name" } th { "Role" } th { "Made" } th { "Last used" } th.wide { @if is_people { "Passkey" } @else { "Id" } } th { span.unseen { "Revoke" } } } }
             tbody { @for key in keys { tr {
                 th scope="row" { (text(&key.name)) }
-                td { (key.role) }
+                td { (key.role) (limits(key)) }
                 td.faint { (time(key.created_at)) }
+                td.faint { @match key.last_used_at { Some(at) => { span.narrow { "used " } (time(at)) }, None => "no use on record" } }
                 td.wide { code { @match &key.account { Some(account) => { (format!("{:.16}", account.passkey.fingerprint())) "…" }, None => (key.id) } } }
                 td.end { @if may_change && key.id != person.caller.key().id {
                     form data-post={ "/keys/" (key.id) "/revoke" } data-confirm=(revocation(key, keys)) {
@@ -58,7 +59,7 @@ fn section(person: &Person, title: &str, keys: &[&Key], is_people: bool) -> Mark
             form.answer data-post="/keys" data-into=(shown) data-once {
                 input name="name" required maxlength="128" autocomplete="off" aria-label={ "Name, for " (title) } placeholder="Name";
                 select name="role" aria-label={ "Role, for " (title) } {
-                    @for role in Role::ALL.iter().filter(|role| !is_people || **role != Role::Agent) { option { (role) } }
+                    @for role in Role::ALL.iter().filter(|role| !is_people || role.is_for_people()) { option { (role) } }
                 }
                 button.primary name="kind" value=(shown) { @if is_people { "Invite" } @else { "Make a key" } }
                 (alert())
@@ -66,6 +67,15 @@ fn section(person: &Person, title: &str, keys: &[&Key], is_people: bool) -> Mark
             div id=(shown) aria-live="polite" {}
         } }
     } }
+}
+
+/// What narrows a key's role, and who opens the key.
+fn limits(key: &Key) -> Markup {
+    html! {
+        @if let Some(agents) = &key.agents { " " span.faint.line { "for " (text(&Vec::from_iter(agents.iter().cloned()).join(", "))) } }
+        @if let Some(end) = key.expires_at { " " span.faint.line { "until " (time(end)) } }
+        @if let Some(identity) = &key.identity { " " span.faint.line { (text(&identity.subject)) " at the provider" } }
+    }
 }
 
 /// The question before a revocation. `listed` has the keys of the same kind.
@@ -187,7 +197,7 @@ pub(super) async fn revoke(person: Person, Path(id): Path<String>) -> Result<Sta
 pub(super) async fn account(person: Person) -> Page {
     let key = person.caller.key();
     person.page(Section::Keys, "Your account", html! {
-        header.top { h1 { (text(&key.name)) } p { (key.role) " in the workspace " (person.caller.workspace()) } }
+        header.top { h1 { (text(&key.name)) } p { (key.role) " in the workspace " (person.caller.workspace()) (limits(key)) } }
         div.stack {
             @if let Some(account) = &key.account { section.card.padded {
                 h2 { "Your passkey" }

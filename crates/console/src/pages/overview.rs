@@ -3,13 +3,14 @@
 use axum::extract::Query;
 use maud::{Markup, html};
 use serde::Deserialize;
+use wardkey_policy::Permission;
 use wardkey_policy::record::Costs;
 use wardkey_query::{GateQueries, Holds, Period, Span};
 
 use super::{halts, integrity};
 use crate::layout::{Page, Section};
 use crate::parts::chart::{Series, bars};
-use crate::parts::{beyond_known, dollars, duration, lag, link, number, prose, text};
+use crate::parts::{beyond_known, dollars, duration, heading, lag, link, number, prose, text};
 use crate::person::Person;
 
 const SPANS: [(Span, &str, &str); 3] = [
@@ -25,6 +26,11 @@ pub(super) struct Chosen {
 }
 
 pub(super) async fn show(person: Person, Query(Chosen { span }): Query<Chosen>) -> Page {
+    if !person.may(Permission::ReadAll) {
+        let about = "The figures cover all agents, and you are limited to some.";
+        let content = html! { (heading("Overview", about)) (halts::card(&person).await?) };
+        return person.page(Section::Overview, "Overview", content).await;
+    }
     let queries = person.gate().queries();
     queries.refresh_index(&person.caller).await?;
     let figures = queries.figures(&person.caller, span).await?;

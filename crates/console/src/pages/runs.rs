@@ -4,6 +4,7 @@ use axum::extract::{Path, Query};
 use maud::{Markup, html};
 use serde::Deserialize;
 use wardkey_evidence::{Hash, Timestamp};
+use wardkey_policy::Policy;
 use wardkey_policy::record::{Completion, Conduct, Costs, Ending, Trace};
 use wardkey_query::{FoundRuns, GateQueries, RunSearch, RunStep, RunSummary};
 
@@ -28,10 +29,10 @@ pub(super) async fn list(person: Person, Query(filters): Query<Filters>) -> Page
     let queries = person.gate().queries();
     let behind = queries.refresh_index(&person.caller).await?;
     let FoundRuns { runs, next } = queries.runs(&person.caller, search).await?;
-    let active = person.gate().policy(&person.caller).await?;
+    let policy = person.policy().await?;
     person.page(Section::Runs, "Runs", html! {
         (heading("Runs", "Each turn of an agent, with its sub-agents: what it asked of models and tools, and what that cost."))
-        (filters.form("/runs", "A user, a session or a run", &[BLOCKED], active.policy.document()))
+        (filters.form("/runs", "A user, a session or a run", &[BLOCKED], policy.as_deref().map(Policy::document)))
         (lag(behind))
         @if !runs.is_empty() {
             div.card { table.list {

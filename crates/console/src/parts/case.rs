@@ -155,7 +155,7 @@ fn time_left(end: Timestamp) -> Markup {
 /// the call and the verdict that were shown.
 fn answer(person: &Person, case: &Case, is_whole: bool) -> Result<Markup> {
     let Summary { id, action, .. } = &case.summary;
-    let admitted = action.admits_approval(person.name());
+    let admitted = action.admits_approval(person.name(), person.caller.key().groups());
     let uses = action.judgement().verdict.terms.uses;
     let has_approved = action
         .approvers()

@@ -111,7 +111,7 @@ impl Filters {
         path: &str,
         hint: &str,
         states: &[&str],
-        policy: &Document,
+        policy: Option<&Document>,
     ) -> Markup {
         html! {
             form.filters role="search" action=(path) {
@@ -137,8 +137,8 @@ impl Filters {
                 }
                 input type="hidden" name="since_zone" value=(self.since_zone) data-zone-of="since";
                 input type="hidden" name="until_zone" value=(self.until_zone) data-zone-of="until";
-                datalist #tools { @for name in policy.tools.keys() { option value=(name) {} } option value=(MEMORY_TOOL) {} }
-                datalist #agents { @for name in policy.agents.keys() { option value=(name) {} } }
+                datalist #tools { @for name in policy.iter().flat_map(|policy| policy.tools.keys()) { option value=(name) {} } option value=(MEMORY_TOOL) {} }
+                datalist #agents { @for name in policy.iter().flat_map(|policy| policy.agents.keys()) { option value=(name) {} } }
             }
         }
     }

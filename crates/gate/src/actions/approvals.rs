@@ -96,6 +96,10 @@ pub(crate) fn approve(
         )));
     }
     let private = review.remark()?;
+    let identity = caller.key().identity.as_ref();
+    let identity = identity.map(|identity| {
+        Box::new(identity.with_groups(|group| judgement.verdict.quorum.names_group(group)))
+    });
     let signed = match review.assertion {
         Some(assertion) => {
             let account = caller
@@ -130,6 +134,7 @@ pub(crate) fn approve(
         expires_at,
         remember,
         signed,
+        identity,
     };
     let seq = record.record(
         tx,

@@ -37,9 +37,11 @@ impl Request {
     pub(crate) fn new(
         tagger: &Tagger,
         agent: &Caller,
-        call: Call,
+        mut call: Call,
         claim: Option<&Hash>,
     ) -> Result<Self> {
+        call.end_user = agent.end_user(call.end_user)?;
+        call.end_user_verified_by = agent.verified_user().map(|user| user.issuer.clone());
         limits::name("tool", &call.tool)?;
         let turn = Turn::of(&call)?.tags(tagger, agent);
         limits::label("call_id", &call.call_id)?;

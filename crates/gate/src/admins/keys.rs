@@ -1,13 +1,11 @@
 //! Making, listing and revoking keys.
 
 use wardkey_evidence::event::Actor;
-use wardkey_ledger::Workspace;
-use wardkey_policy::record::Notice;
+use wardkey_ledger::{Wanted, Workspace};
 use wardkey_policy::{Permission, Role};
 
-use crate::identity::keys::{MAX_KEYS, enrol};
-use crate::notices::announce;
-use crate::{AdminOperations, Caller, GateError, Key, Result, Secret, limits, record_keys};
+use crate::identity::keys::{MAX_KEYS, enrol, revoke};
+use crate::{AdminOperations, Caller, GateError, Key, Result, Rights, Secret, limits, record_keys};
 
 impl AdminOperations<'_> {
     /// Enrols the operator's admin key, unless it has been enrolled before: a revoked key stays
@@ -24,6 +22,7 @@ impl AdminOperations<'_> {
                         secret.hash(),
                         "admin".to_owned(),
                         Role::Admin,
+                        None,
                         Actor::server(),
                     )?;
                 }
@@ -37,13 +36,15 @@ impl AdminOperations<'_> {
         self,
         caller: &Caller,
         name: String,
-        role: Role,
+        rights: impl Into<Rights>,
     ) -> Result<(Key, Secret)> {
+        let rights = rights.into();
+        rights.check()?;
         limits::name("name", &name)?;
         let secret = Secret::generate(caller.workspace().clone())?;
         self.gate
             .write(caller, Permission::Administer, move |tx, caller| {
-                let key = enrol(tx, secret.hash(), name, role, caller.actor())?;
+                let key = enrol(tx, secret.hash(), name, rights, None, caller.actor())?;
                 Ok((key, secret))
             })
             .await
@@ -64,9 +65,7 @@ impl AdminOperations<'_> {
                 let key = key.ok_or(GateError::NotFound(
                     "there is no such live key; `wardkey key list` shows their ids",
                 ))?;
-                limits::count_down(tx, record_keys::KEY_COUNT)?;
-                tx.remove(record_keys::key(&id));
-                let (_, seq) = announce(tx, Notice::KeyRevoked { id }, caller.actor(), None)?;
+                let seq = revoke(tx, id, caller.actor())?;
                 if key.role != Role::Agent {
                     tx.put(record_keys::revoked(&key.name), &seq)?;
                 }
@@ -79,12 +78,20 @@ impl AdminOperations<'_> {
 
     /// The workspace's live keys, oldest first.
     pub async fn keys(self, caller: &Caller) -> Result<Vec<Key>> {
-        let mut keys: Vec<Key> = self
-            .gate
-            .read(caller, Permission::Audit, |view, _| {
-                Ok(view.under(record_keys::KEYS, MAX_KEYS)?)
-            })
-            .await?;
+        caller.require(Permission::Audit)?;
+        // The list must still be readable when nothing can be written.
+        let _ = self.gate.record_uses().await;
+        let read = self.gate.read(caller, Permission::Audit, |view, _| {
+            let mut keys: Vec<Key> = view.under(record_keys::KEYS, MAX_KEYS)?;
+            view.prefetch(|| {
+                Wanted::records(keys.iter().map(|key| record_keys::key_use(&key.id)))
+            })?;
+            for key in &mut keys {
+                key.last_used_at = view.get(&record_keys::key_use(&key.id))?;
+            }
+            Ok(keys)
+        });
+        let mut keys = read.await?;
         keys.sort_by_key(|key| key.created_at);
         Ok(keys)
     }

@@ -15,7 +15,7 @@ impl AdminOperations<'_> {
         let digest = policy.digest();
         let is_shared = self.gate.ledger.is_shared();
         self.gate
-            .write(caller, Permission::Administer, move |tx, caller| {
+            .write(caller, Permission::ActivatePolicy, move |tx, caller| {
                 // If this policy was once a config file's, the cluster goes back to that file, and
                 // follows later edits of it.
                 let file =

@@ -45,6 +45,7 @@ impl AdminOperations<'_> {
                     secret.hash(),
                     "admin".to_owned(),
                     Role::Admin,
+                    None,
                     Actor::server(),
                 )?;
                 Ok((key, secret))

@@ -62,7 +62,7 @@ impl AgentOperations<'_> {
                 }
 
                 let call = record.pending_call(tx)?;
-                let end_user = end_user.or(call.end_user.clone());
+                let end_user = caller.end_user(end_user)?.or(call.end_user.clone());
                 owners::enter(
                     tx,
                     &Turn::of(&call)?

@@ -1,11 +1,12 @@
 //! Reading and cancelling actions, which agents and people both do.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 use wardkey_ledger::View;
-use wardkey_policy::Permission;
 use wardkey_policy::action::State;
+use wardkey_policy::{Permission, Role};
 
 use super::awaiting::Awaiting;
 use crate::actions::approvals::cancel;
@@ -22,8 +23,8 @@ pub const MAX_WAIT: Duration = Duration::from_secs(LEASE_SECONDS as u64);
 pub struct Filter {
     /// Only actions in this state.
     pub state: Option<State>,
-    /// Only this agent's actions.
-    pub agent: Option<String>,
+    /// Only these agents' actions.
+    pub agents: Option<BTreeSet<String>>,
     /// Only actions that are older than the one with this id.
     pub before: Option<ActionId>,
     /// Whether to leave out the writes to memory that ran with no review.
@@ -40,7 +41,7 @@ impl Gate {
             let mut watch = self.ledger.watch(caller, record_keys::action(id))?;
             let first = self.current(caller, id, Detail::Listing).await?;
             let state = first.action.state();
-            let is_client = state == State::Pending && caller.confined_to().is_some();
+            let is_client = state == State::Pending && caller.key().role == Role::Agent;
             let _awaiting = if is_client {
                 Some(Awaiting::begin(self, caller, &first))
             } else {
@@ -113,5 +114,14 @@ pub fn keys(view: &View<'_>, filter: &Filter, limit: usize) -> Result<Vec<String
         .before
         .as_ref()
         .map_or_else(|| record_keys::action(char::MAX), record_keys::action);
-    Ok(view.list(&statuses, filter.agent.as_deref(), &before, limit)?)
+    let Some(agents) = &filter.agents else {
+        return Ok(view.list(&statuses, None, &before, limit)?);
+    };
+    let mut keys = Vec::new();
+    for agent in agents {
+        keys.extend(view.list(&statuses, Some(agent), &before, limit)?);
+    }
+    keys.sort_by(|a, b| b.cmp(a));
+    keys.truncate(limit);
+    Ok(keys)
 }

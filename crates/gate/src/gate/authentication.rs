@@ -1,39 +1,138 @@
-//! Finds the holder of a key, and forgets one whose key is revoked.
+//! Finds the holder of a key or a token, notes its use, and forgets one whose key is revoked.
 
 use std::collections::HashMap;
+use std::time::Instant;
 
-use wardkey_ledger::{Priority, Requester, Wanted};
+use wardkey_evidence::event::Actor;
+use wardkey_evidence::{Hash, Timestamp};
+use wardkey_ledger::{Priority, Requester, Wanted, Workspace};
+use wardkey_policy::Role;
+use wardkey_policy::record::CompanyIdentity;
 
-use crate::identity::keys::MAX_KEYS;
-use crate::{Caller, Gate, GateError, Key, Result, Secret, record_keys};
+use crate::identity::caller::VerifiedUser;
+use crate::identity::keys::{MAX_KEYS, enrol, id_of};
+use crate::sessions::tags;
+use crate::{Caller, Gate, GateError, Key, Result, Secret, limits, record_keys};
 
 impl Gate {
     /// Finds the holder of a key.
     pub async fn authenticate(&self, secret: &str) -> Result<Caller> {
         let secret = Secret::parse(secret).ok_or(GateError::Unauthenticated)?;
         let hash = secret.hash();
-        if let Some(caller) = self.callers.lock().get(&hash) {
-            return Ok(caller.clone());
-        }
-        let record = record_keys::key(&secret.id());
-        // Whoever sends made-up keys uses up only this share.
-        let stranger = Requester::new(secret.workspace.clone(), "unknown").with(Priority::Reserved);
-        let key = self
-            .ledger
-            .read(stranger, move |view| view.get::<Key>(&record))
-            .await?;
-        let key = key
-            .filter(|key| key.hash == hash)
-            .ok_or(GateError::Unauthenticated)?;
-        let caller = Caller::new(secret.workspace, key);
-        let mut known = self.callers.lock();
-        if known.len() >= MAX_KEYS {
-            known.retain(|_, caller| caller.is_active());
-        }
-        Ok(known.entry(hash).or_insert(caller).clone())
+        let caller = self.find_caller(secret.workspace, hash).await?;
+        caller.ok_or(GateError::Unauthenticated)
     }
 
-    /// Ends the requests of keys that another node has revoked. Call it from time to time.
+    /// The caller for a token that the company's provider gave to `client`, and that the caller has
+    /// checked. The agent gets a key for that client the first time, which an admin can revoke for good.
+    pub async fn authenticate_token(
+        &self,
+        agent: &str,
+        client: CompanyIdentity,
+        end_user: Option<String>,
+    ) -> Result<Caller> {
+        limits::label("end_user", &end_user)?;
+        let workspace = Workspace::default();
+        let tagger = self.ledger.tagger(&workspace);
+        let hash = tagger.tag(
+            "token key",
+            &[agent, &client.issuer, &client.subject].map(str::as_bytes),
+        );
+        let user = end_user.map(|name| VerifiedUser {
+            tag: tags::user(&tagger, &name),
+            name,
+            issuer: client.issuer.clone(),
+        });
+        if let Some(caller) = self.find_caller(workspace.clone(), hash).await? {
+            return Ok(caller.for_user(user));
+        }
+        limits::name("agent", agent)?;
+        let name = agent.to_owned();
+        let write = self
+            .ledger
+            .write(Requester::new(workspace.clone(), "unknown"), move |tx| {
+                let marker = record_keys::operator(&id_of(&hash));
+                if !tx.has(&marker)? {
+                    tx.put(marker, &true)?;
+                    enrol(tx, hash, name, Role::Agent, Some(client), Actor::server())?;
+                }
+                Ok::<_, GateError>(())
+            });
+        write.await?;
+        let caller = self.find_caller(workspace, hash).await?;
+        let revoked = || {
+            GateError::BadToken(
+                "an admin has revoked its client; register another at the provider".to_owned(),
+            )
+        };
+        Ok(caller.ok_or_else(revoked)?.for_user(user))
+    }
+
+    /// The holder of the key with this hash. This counts as a use of the key.
+    async fn find_caller(&self, workspace: Workspace, hash: Hash) -> Result<Option<Caller>> {
+        let cached = self.callers.lock().get(&hash).cloned();
+        let caller = match cached {
+            Some(caller) => caller,
+            None => {
+                // Whoever sends made-up keys uses up only this share.
+                let stranger =
+                    Requester::new(workspace.clone(), "unknown").with(Priority::Reserved);
+                let read = self.ledger.read(stranger, move |view| {
+                    let key = view.get::<Key>(&record_keys::key(&id_of(&hash)))?;
+                    Ok::<_, GateError>(key.filter(|key| key.hash == hash && !key.has_expired(view)))
+                });
+                let Some(key) = read.await? else {
+                    return Ok(None);
+                };
+                let mut known = self.callers.lock();
+                if known.len() >= MAX_KEYS {
+                    known.retain(|_, caller| caller.is_active());
+                }
+                known
+                    .entry(hash)
+                    .or_insert(Caller::new(workspace, key))
+                    .clone()
+            }
+        };
+        caller.replace_use(Some(Instant::now()));
+        Ok(Some(caller))
+    }
+
+    /// Records when this process last saw each key in use. Call it from time to time.
+    pub async fn record_uses(&self) -> Result<()> {
+        let mut uses = HashMap::<_, Vec<_>>::new();
+        for caller in self.callers.lock().values() {
+            if let Some(at) = caller.replace_use(None) {
+                uses.entry(caller.workspace().clone())
+                    .or_default()
+                    .push((caller.key().id.clone(), at));
+            }
+        }
+        for (workspace, uses) in uses {
+            let write = self.ledger.write(&workspace, move |tx| {
+                tx.prefetch(|| {
+                    Wanted::records(
+                        uses.iter()
+                            .flat_map(|(id, _)| [record_keys::key(id), record_keys::key_use(id)]),
+                    )
+                })?;
+                for (id, at) in uses {
+                    let ago = at.elapsed().as_micros().try_into().unwrap_or(i64::MAX);
+                    let at = Timestamp::from_micros(tx.now().as_micros().saturating_sub(ago));
+                    let key = tx.get::<Key>(&record_keys::key(&id))?;
+                    let was_live = key.is_some_and(|key| key.expires_at.is_none_or(|end| at < end));
+                    if was_live && tx.get(&record_keys::key_use(&id))? < Some(at) {
+                        tx.put(record_keys::key_use(&id), &at)?;
+                    }
+                }
+                Ok::<_, GateError>(())
+            });
+            write.await?;
+        }
+        Ok(())
+    }
+
+    /// Ends the requests of keys that have expired, or that another node has revoked. Call it from time to time.
     pub async fn notice_revocations(&self) -> Result<()> {
         let mut active = HashMap::<_, Vec<_>>::new();
         for caller in self
@@ -41,6 +140,7 @@ impl Gate {
             .lock()
             .values()
             .filter(|caller| caller.is_active())
+            .filter(|caller| self.ledger.is_shared() || caller.key().expires_at.is_some())
         {
             active
                 .entry(caller.workspace().clone())

@@ -21,7 +21,7 @@ impl Gate {
     /// The policy that governs the caller's workspace.
     pub async fn policy(&self, caller: &Caller) -> Result<ActivePolicy> {
         let cache = self.policies.clone();
-        self.read(caller, Permission::ReadAll, move |view, _| {
+        self.read(caller, Permission::ReadPolicy, move |view, _| {
             cache.active(view)
         })
         .await

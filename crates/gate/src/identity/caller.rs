@@ -1,6 +1,8 @@
 //! The authenticated holder of a key, and what it may do and see.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Instant;
 
 use tokio::sync::watch;
 use wardkey_evidence::Hash;
@@ -13,7 +15,19 @@ use crate::{GateError, Key, Result, record_keys};
 
 /// The holder of a key. Only [`crate::Gate::authenticate`] makes one.
 #[derive(Clone, Debug)]
-pub struct Caller(Arc<Identity>);
+pub struct Caller {
+    identity: Arc<Identity>,
+    end_user: Option<Arc<VerifiedUser>>,
+}
+
+/// The end user that a caller's token names. The caller acts for nobody else.
+#[derive(Debug)]
+pub(crate) struct VerifiedUser {
+    pub(crate) name: String,
+    /// The user's tag across sessions.
+    pub(crate) tag: Hash,
+    pub(crate) issuer: String,
+}
 
 #[derive(Debug)]
 struct Identity {
@@ -21,6 +35,8 @@ struct Identity {
     key: Key,
     requester: Requester,
     is_revoked: watch::Sender<bool>,
+    /// When the key was last used, if that is not on record yet.
+    used_at: Mutex<Option<Instant>>,
 }
 
 /// People stop and settle what agents start, so their writes have the ledger's reserve.
@@ -36,27 +52,66 @@ impl From<&Caller> for Requester {
 
 impl Caller {
     pub(crate) fn new(workspace: Workspace, key: Key) -> Self {
-        Self(Arc::new(Identity {
+        let identity = Arc::new(Identity {
             requester: Requester::new(workspace.clone(), &key.id),
             workspace,
             key,
             is_revoked: watch::Sender::default(),
-        }))
+            used_at: Mutex::default(),
+        });
+        Self {
+            identity,
+            end_user: None,
+        }
+    }
+
+    pub(crate) fn for_user(self, end_user: Option<VerifiedUser>) -> Self {
+        Self {
+            end_user: end_user.map(Arc::new),
+            ..self
+        }
+    }
+
+    pub(crate) fn verified_user(&self) -> Option<&VerifiedUser> {
+        self.end_user.as_deref()
+    }
+
+    /// The name of the end user that the caller's token names.
+    pub fn verified_end_user(&self) -> Option<&str> {
+        self.verified_user().map(|user| user.name.as_str())
+    }
+
+    /// The end user of a request that gives the name `stated`. It may not contradict a token.
+    pub fn end_user(&self, stated: Option<String>) -> Result<Option<String>> {
+        match (self.verified_end_user(), stated) {
+            (Some(verified), Some(stated)) if verified != stated => Err(GateError::OtherEndUser),
+            (verified, stated) => Ok(verified.map(str::to_owned).or(stated)),
+        }
+    }
+
+    /// Sets when the key was last used, and gives the time that it had.
+    pub(crate) fn replace_use(&self, at: Option<Instant>) -> Option<Instant> {
+        let mut used_at = self
+            .identity
+            .used_at
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        std::mem::replace(&mut used_at, at)
     }
 
     /// Whose share of the server the caller's requests count toward.
     pub fn holder(&self) -> &Holder {
-        self.0.requester.holder()
+        self.identity.requester.holder()
     }
 
     pub(crate) fn requester(&self, priority: Priority) -> Requester {
-        self.0.requester.clone().with(priority)
+        self.identity.requester.clone().with(priority)
     }
 
     /// Waits until this process learns that the caller's key is revoked.
     pub async fn revoked(&self) {
         let _ = self
-            .0
+            .identity
             .is_revoked
             .subscribe()
             .wait_for(|is_revoked| *is_revoked)
@@ -64,32 +119,39 @@ impl Caller {
     }
 
     pub(crate) fn mark_revoked(&self) {
-        self.0.is_revoked.send_replace(true);
+        self.identity.is_revoked.send_replace(true);
     }
 
     /// Whether a request of the caller's is waiting in [`Self::revoked`].
     pub(crate) fn is_active(&self) -> bool {
-        self.0.is_revoked.receiver_count() > 0
+        self.identity.is_revoked.receiver_count() > 0
     }
 
     /// The one workspace that the caller's key opens.
     pub fn workspace(&self) -> &Workspace {
-        &self.0.workspace
+        &self.identity.workspace
     }
 
     /// The key that the caller holds.
     pub fn key(&self) -> &Key {
-        &self.0.key
+        &self.identity.key
     }
 
-    /// Refuses a caller whose role lacks `permission`.
+    /// Refuses a caller who lacks `permission`.
     pub fn require(&self, permission: Permission) -> Result<()> {
-        let role = self.key().role;
-        if role.may(permission) {
-            Ok(())
+        let Key { role, agents, .. } = self.key();
+        if !role.may(permission) {
+            Err(GateError::Forbidden(*role, permission))
+        } else if agents.is_some() && !permission.is_by_agent() {
+            Err(GateError::Limited(permission))
         } else {
-            Err(GateError::Forbidden(role, permission))
+            Ok(())
         }
+    }
+
+    /// Whether the caller has `permission`.
+    pub fn may(&self, permission: Permission) -> bool {
+        self.require(permission).is_ok()
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -116,15 +178,30 @@ impl Caller {
         }
     }
 
-    /// The only agent whose actions this caller may see, if it may not see all.
-    pub fn confined_to(&self) -> Option<&str> {
-        (self.key().role == Role::Agent).then(|| self.name())
+    /// The only agents whose actions this caller may see, if it may not see all.
+    pub fn confined_to(&self) -> Option<BTreeSet<String>> {
+        match self.key().role {
+            Role::Agent => Some(BTreeSet::from([self.name().to_owned()])),
+            _ => self.key().agents.clone(),
+        }
     }
 
-    /// Refuses a caller whose key has been revoked. Every operation checks this in its own view, so
-    /// nothing is recorded after a revocation.
+    /// Whether the caller may see what the agent of this name does.
+    pub fn sees_agent(&self, agent: &str) -> bool {
+        match self.key().role {
+            Role::Agent => self.name() == agent,
+            _ => self
+                .key()
+                .agents
+                .as_ref()
+                .is_none_or(|agents| agents.contains(agent)),
+        }
+    }
+
+    /// Refuses a caller whose key has been revoked or has expired. Every operation checks this in its
+    /// own view, so nothing is recorded after that.
     pub fn confirm(&self, view: &View<'_>) -> Result<()> {
-        if view.has(&record_keys::key(&self.key().id))? {
+        if view.has(&record_keys::key(&self.key().id))? && !self.key().has_expired(view) {
             Ok(())
         } else {
             Err(GateError::Unauthenticated)

@@ -132,6 +132,7 @@ pub(super) fn sign_in(tx: &mut Transaction<'_>, key: &Key) -> Result<Secret> {
         SIGN_IN_SECONDS,
         &key.id,
     )?;
+    tx.put(record_keys::key_use(&key.id), &{ tx.now() })?;
     Ok(token)
 }
 

@@ -12,6 +12,10 @@ impl PeopleOperations<'_> {
     /// Denies every proposal and claim of `agent`, or of all agents, until the halt is lifted.
     pub async fn halt(self, caller: &Caller, agent: Option<String>, reason: String) -> Result<()> {
         limits::reason(&reason)?;
+        caller.require(Permission::Halt)?;
+        if !caller.sees_agent(agent.as_deref().unwrap_or_default()) {
+            return Err(GateError::Limited(Permission::Halt));
+        }
         self.gate
             .write(caller, Permission::Halt, move |tx, caller| {
                 let key = checked_key(tx, agent.as_deref())?;
@@ -61,11 +65,16 @@ impl PeopleOperations<'_> {
             .await
     }
 
-    /// The halts in force.
+    /// The halts in force that stop an agent whom the caller may see.
     pub async fn halts(self, caller: &Caller) -> Result<Vec<Halt>> {
         self.gate
-            .read(caller, Permission::ReadAll, |view, _| {
+            .read(caller, Permission::ReadActions, |view, caller| {
                 let mut halts = view.under::<Halt>(record_keys::HALTS, MAX_KEYS)?;
+                halts.retain(|halt| {
+                    halt.agent
+                        .as_ref()
+                        .is_none_or(|agent| caller.sees_agent(agent))
+                });
                 for halt in &mut halts {
                     let remark = halt.seq.map(|seq| view.private::<Remark>(seq));
                     let reason = remark.transpose()?.flatten().map(|remark| remark.reason);

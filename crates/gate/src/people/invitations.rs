@@ -1,5 +1,7 @@
 //! Invitations, each of which makes one account.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::event::Actor;
 use wardkey_evidence::{Hash, Timestamp};
@@ -11,7 +13,9 @@ use super::accounts::{handle, load_value, sign_in, store_value, value_key};
 use crate::identity::keys;
 use crate::notices::announce;
 use crate::sessions::values;
-use crate::{Account, Caller, GateError, PeopleOperations, Result, Secret, limits, record_keys};
+use crate::{
+    Account, Caller, GateError, Key, PeopleOperations, Result, Rights, Secret, limits, record_keys,
+};
 
 const INVITATION_SECONDS: u32 = 7 * 24 * 60 * 60;
 /// How many invitations and sign-ins are looked through for a list.
@@ -24,6 +28,9 @@ pub struct Invitation {
     pub name: Option<String>,
     /// The role that the account will have.
     pub role: Role,
+    /// The only agents that the account will see. Absent: all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agents: Option<BTreeSet<String>>,
     /// The user handle by which the passkey will know the account.
     pub handle: String,
     /// A random value that the account's key has in place of the hash of a secret.
@@ -44,7 +51,9 @@ impl Invitation {
     /// An invitation ends when the key that made it is revoked, or any key of the name that it is for.
     fn stands(&self, view: &View<'_>) -> Result<bool> {
         if let Some(id) = &self.by.key
-            && !view.has(&record_keys::key(id))?
+            && view
+                .get::<Key>(&record_keys::key(id))?
+                .is_none_or(|key| key.has_expired(view))
         {
             return Ok(false);
         }
@@ -64,16 +73,21 @@ impl Invitation {
 impl PeopleOperations<'_> {
     /// Makes the token of an invitation to the caller's workspace, which can be used once within a
     /// week.
-    pub async fn invite(self, caller: &Caller, name: String, role: Role) -> Result<Secret> {
+    pub async fn invite(
+        self,
+        caller: &Caller,
+        name: String,
+        rights: impl Into<Rights>,
+    ) -> Result<Secret> {
+        let rights = rights.into();
         limits::name("name", &name)?;
-        if role == Role::Agent {
-            return Err(GateError::Invalid(
-                "an agent has a key, and no account; use `wardkey key create`".to_owned(),
-            ));
+        rights.check()?;
+        if !rights.role.is_for_people() || rights.expires_at.is_some() {
+            return Err(GateError::Invalid("an agent or a deployer has a key, and only a key expires; use `wardkey key create`".to_owned()));
         }
         self.gate
             .write(caller, Permission::Administer, move |tx, caller| {
-                invite(tx, Some(name), role, caller.actor())
+                invite(tx, Some(name), rights, caller.actor())
             })
             .await
     }
@@ -84,7 +98,7 @@ impl PeopleOperations<'_> {
         self.gate
             .ledger
             .write(&Workspace::default(), |tx| {
-                invite(tx, None, Role::Admin, Actor::server())
+                invite(tx, None, Role::Admin.into(), Actor::server())
             })
             .await
     }
@@ -116,9 +130,25 @@ impl PeopleOperations<'_> {
         limits::name("name", &name)?;
         let workspace = token.workspace().clone();
         let write = self.gate.ledger.write(&workspace, move |tx| {
-            let Invitation { role, seed, by, .. } = invitation(tx, &token)?;
+            let Invitation {
+                role,
+                agents,
+                seed,
+                by,
+                ..
+            } = invitation(tx, &token)?;
             tx.remove(value_key("invitation", &token.hash()));
-            let mut key = keys::enrol(tx, seed, name, role, by)?;
+            let mut key = keys::enrol(
+                tx,
+                seed,
+                name,
+                Rights {
+                    agents,
+                    ..role.into()
+                },
+                None,
+                by,
+            )?;
             let passkey = enrolment.passkey.clone();
             let actor = Caller::new(tx.workspace().clone(), key.clone()).actor();
             let (_, seq) = announce(
@@ -131,7 +161,7 @@ impl PeopleOperations<'_> {
                 passkey,
                 enrolment: seq,
             });
-            tx.put(record_keys::key(&key.id), &key)?;
+            key.save(tx)?;
             sign_in(tx, &key)
         });
         write.await
@@ -197,12 +227,18 @@ fn open(view: &View<'_>) -> Result<Vec<(String, Invitation, Timestamp)>> {
     Ok(open)
 }
 
-fn invite(tx: &mut Transaction<'_>, name: Option<String>, role: Role, by: Actor) -> Result<Secret> {
+fn invite(
+    tx: &mut Transaction<'_>,
+    name: Option<String>,
+    rights: Rights,
+    by: Actor,
+) -> Result<Secret> {
     let token = Secret::generate(tx.workspace().clone())?;
     let seed = wardkey_ledger::random()?;
     let invitation = Invitation {
         name,
-        role,
+        role: rights.role,
+        agents: rights.agents,
         handle: handle(tx.workspace(), &keys::id_of(&seed)),
         seed,
         by,

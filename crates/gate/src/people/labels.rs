@@ -24,6 +24,12 @@ impl PeopleOperations<'_> {
                     Labelled::Session { agent, .. } if agent == caller.name() => {
                         return Err(GateError::SelfReview);
                     }
+                    Labelled::Session { agent, .. } if !caller.sees_agent(&agent) => {
+                        return Err(GateError::Limited(Permission::Review));
+                    }
+                    Labelled::Store(_) if caller.key().agents.is_some() => {
+                        return Err(GateError::Limited(Permission::Review));
+                    }
                     Labelled::Session { agent, session } => {
                         let tag = tags::session_of(&tagger, &agent, &session);
                         let mut session = Session::load(tx, &tag)?;

@@ -25,6 +25,7 @@ impl PeopleOperations<'_> {
                         wardkey_ledger::random()?,
                         PLAYGROUND.to_owned(),
                         Role::Agent,
+                        None,
                         Actor::server(),
                     )?,
                 };

@@ -8,6 +8,7 @@ use crate::actions::approvals;
 use crate::actions::record::{ActionRecord, step_at};
 use crate::controls::ages::Ages;
 use crate::controls::policies::PolicyCache;
+use crate::identity::keys;
 use crate::sessions::values;
 use crate::{GateError, Result, ServerOperations, record_keys};
 
@@ -64,13 +65,18 @@ impl ServerOperations<'_> {
 fn apply_deadline(tx: &mut Transaction<'_>, key: &str) -> Result<()> {
     if key.starts_with(record_keys::VALUES) {
         values::expire(tx, key)
+    } else if let Some(id) = key.strip_prefix(record_keys::KEYS) {
+        if tx.has(key)? {
+            keys::revoke(tx, id.to_owned(), Actor::server())?;
+        }
+        Ok(())
     } else {
         ActionRecord::load(tx, key)?.apply_deadline(tx)
     }
 }
 
 struct DueWork {
-    /// The keys of the actions and stored values that are due.
+    /// The keys of the actions, stored values and expired keys that are due.
     due: Vec<String>,
     /// The position and the subject of each payload that is too old.
     old: Vec<(u64, String)>,

@@ -82,7 +82,12 @@ fn load_if_unlisted(view: &View<'_>, turn: &TurnTags) -> Result<Option<Session>>
         return Ok(None);
     };
     let session = Session::load(view, &turn.session)?;
-    if session.end_user.is_some_and(|owner| owner != asking) {
+    let is_foreign = match session.end_user {
+        Some(owner) => owner != asking,
+        // The holder of a token may be the end user, who must not take over a host's session.
+        None => turn.is_verified && view.has(&record_keys::session(&turn.session))?,
+    };
+    if is_foreign {
         return Err(GateError::ForeignSession);
     }
     Ok(session.user.is_none().then_some(session))

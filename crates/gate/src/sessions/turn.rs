@@ -111,17 +111,16 @@ impl Turn {
         let session = tags::session(tagger, caller, &self.session);
         let run = |name: &String| tags::run(tagger, &session, name);
         let named_run = self.run.as_ref().or(self.parent_run.as_ref()).map(run);
+        let end_user = caller.verified_end_user().or(self.end_user());
         TurnTags {
             session,
             run: named_run.unwrap_or_else(|| run(&self.session)),
             named_run,
             window_seconds: self.window_seconds,
             parent_run: self.parent_run.as_ref().map(run),
-            end_user: self
-                .end_user
-                .as_ref()
-                .map(|user| tags::owner(tagger, &session, user)),
-            user: self.end_user.as_ref().map(|user| tags::user(tagger, user)),
+            end_user: end_user.map(|user| tags::owner(tagger, &session, user)),
+            user: end_user.map(|user| tags::user(tagger, user)),
+            is_verified: caller.verified_user().is_some(),
         }
     }
 }
@@ -138,6 +137,9 @@ pub(crate) struct TurnTags {
     pub(crate) end_user: Option<Hash>,
     /// The end user's tag across sessions.
     pub(crate) user: Option<Hash>,
+    /// Whether a token names the end user.
+    #[serde(skip)]
+    pub(crate) is_verified: bool,
     pub(crate) window_seconds: Option<u32>,
 }
 

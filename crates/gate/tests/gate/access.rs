@@ -238,3 +238,32 @@ async fn pages_cover_each_action_once_newest_first() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_key_stops_working_when_it_expires_and_is_revoked_a_month_later() {
+    let shop = Shop::open().await;
+    let now = shop.propose(call("look", 1)).await.action.created_at();
+    let rights = wardkey_gate::Rights {
+        expires_at: Some(now.plus_seconds(60)),
+        ..Role::Agent.into()
+    };
+    let admins = shop.gate.for_admins();
+    let (key, secret) = admins
+        .create_key(&shop.admin, "support".to_owned(), rights)
+        .await
+        .unwrap();
+    let agent = shop.gate.authenticate(secret.expose()).await.unwrap();
+    let propose = async || crate::shop::propose(&shop.gate, &agent, call("look", 2), None).await;
+    shop.pass_seconds(59);
+    assert!(propose().await.is_ok());
+    shop.pass_seconds(1);
+    assert!(matches!(propose().await, Err(GateError::Unauthenticated)));
+
+    for (days, is_listed) in [(29, true), (1, false)] {
+        shop.pass_seconds(days * 86_400);
+        shop.gate.for_server().upkeep().await.unwrap();
+        let keys = admins.keys(&shop.admin).await.unwrap();
+        assert_eq!(keys.iter().any(|listed| listed.id == key.id), is_listed);
+    }
+    shop.assert_sound().await;
+}

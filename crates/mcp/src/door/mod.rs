@@ -277,7 +277,7 @@ impl Gateway {
         let session = header_text("x-wardkey-session")?;
         let run = header_text("x-wardkey-run")?;
         let parent_run = header_text("x-wardkey-parent-run")?;
-        let end_user = header_text("x-wardkey-end-user")?;
+        let end_user = caller.end_user(header_text("x-wardkey-end-user")?)?;
         let is_endless = session.is_none() && run.is_none() && parent_run.is_none();
         let turn = Turn::new(
             session.unwrap_or_else(|| caller.mcp_session(end_user.as_deref())),

@@ -1,5 +1,7 @@
 //! The steps by which reviewers and end users answer a held action.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::Timestamp;
 use wardkey_evidence::event::{Actor, Voucher};
@@ -73,12 +75,17 @@ impl Action {
         (self.state == State::Pending && !demands.is_empty()).then(|| demands + how)
     }
 
-    /// Checks that an approval by the reviewer `name` would count now.
-    pub fn admits_approval(&self, name: &str) -> Result<(), Violation> {
+    /// Checks that an approval by the reviewer `name`, who is in these groups of the company's provider,
+    /// would count now.
+    pub fn admits_approval(&self, name: &str, groups: &BTreeSet<String>) -> Result<(), Violation> {
         ensure(name != self.agent, Violation::SelfReview)?;
         self.require(&[State::Pending])?;
         let is_new = self.approvers.iter().all(|approver| approver.name != name);
-        let counts = is_new && self.lacking().iter().any(|demand| demand.admits(name));
+        let counts = is_new
+            && self
+                .lacking()
+                .iter()
+                .any(|demand| demand.admits(name, groups));
         ensure(
             counts || self.judgement.verdict.quorum.is_empty(),
             Violation::NotAsked,
@@ -100,7 +107,12 @@ impl Action {
             Violation::BeyondTerms,
         )?;
         self.require_cover(approval, 1, at)?;
-        self.admits_approval(&reviewer.id)?;
+        let groups = approval
+            .identity
+            .as_ref()
+            .map(|identity| identity.groups.clone())
+            .unwrap_or_default();
+        self.admits_approval(&reviewer.id, &groups)?;
         // A quorum or a signature needs the reviewer's own key, since a host's key could name any
         // number of people.
         ensure(
@@ -120,6 +132,7 @@ impl Action {
                 key: reviewer.key.clone(),
                 signed: approval.signed.is_some(),
                 remembers: approval.remember.is_some(),
+                groups,
             });
         }
         if self.lacking().is_empty() {

@@ -121,6 +121,10 @@ fn session(call: &Call, labels: Option<&Labels>) -> Box<dyn Val> {
         ("id", Json::from(call.session.as_str())),
         ("run", Json::from(call.run_or_session())),
         ("undo", Json::Bool(call.undoes.is_some())),
+        (
+            "end_user_verified",
+            Json::Bool(call.end_user_verified_by.is_some()),
+        ),
     ];
     if let Some(user) = call.end_user.as_deref() {
         members.push(("end_user", Json::from(user)));

@@ -121,7 +121,7 @@ fn variables(policy: &Policy, name: &str, tool: &Tool) -> Value {
         "agent": text,
         "authority": map,
         "context": map,
-        "session": closed(json!({ "id": text, "run": text, "end_user": text, "undo": truth, "untrusted": truth, "private": truth })),
+        "session": closed(json!({ "id": text, "run": text, "end_user": text, "end_user_verified": truth, "undo": truth, "untrusted": truth, "private": truth })),
         "totals": closed(totals.map(|total| (total.name.clone(), number.clone())).collect()),
     } })
 }

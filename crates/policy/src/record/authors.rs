@@ -89,10 +89,11 @@ impl Step {
 impl Notice {
     fn authors(&self) -> Authors {
         match self {
-            Self::PolicyActivated(_) | Self::KeyCreated { .. } | Self::WorkspaceCreated { .. } => {
+            Self::PolicyActivated(_) => Authors::either(Permission::ActivatePolicy),
+            Self::KeyCreated(_) | Self::KeyRevoked { .. } | Self::WorkspaceCreated { .. } => {
                 Authors::either(Permission::Administer)
             }
-            Self::KeyRevoked { .. } | Self::HaltLifted { .. } | Self::SessionErased { .. } => {
+            Self::HaltLifted { .. } | Self::SessionErased { .. } => {
                 Authors::key(Permission::Administer)
             }
             Self::PasskeyEnrolled(_) => Authors::key(Permission::ReadAll),
@@ -103,6 +104,7 @@ impl Notice {
             Self::LabelsCleared { .. } => Authors::key(Permission::Review),
             Self::DefinitionPinned(_) => Authors::either(Permission::ApproveTools),
             Self::DefinitionChanged(_)
+            | Self::KeyChanged { .. }
             | Self::ConfigApplied { .. }
             | Self::RollbackDetected { .. }
             | Self::KeyRotated { .. } => Authors::SERVER,

@@ -4,9 +4,12 @@
 //! can never be erased.
 
 mod authors;
+mod keys;
 mod model;
 mod private;
 mod review;
+
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 use wardkey_evidence::event::{Body, Link};
@@ -17,6 +20,7 @@ use crate::provenance::Origin;
 use crate::{CallDigest, Facts, LabelSet, Role, Verdict};
 
 pub use authors::Authors;
+pub use keys::{CompanyIdentity, NewKey};
 pub use model::{Completion, Conduct, Costs, Ending, Phase, PipelineRun, Trace};
 pub use private::{
     Exchange, Input, Observation, Occasion, Output, Proposal, Reasoning, Remark, Respondent,
@@ -27,7 +31,8 @@ pub use review::{Approval, Asker, Consent, EndUserAnswer, Enrolment, Remember, R
 /// [`Facts::repeat`] and [`Facts::placeholder`]. Version 3 adds [`Completion::provider_calls`] and
 /// an agent's `models`. Version 4 adds [`Facts::strict`]. Version 5 adds answers of end users,
 /// remembered approvals, system prompts, more kinds of origin and of tool, and globs in the catalogue.
-/// Version 6 adds configs, erased sessions, and the [`Occasion`] and time of a model call.
+/// Version 6 adds configs, erased sessions, the [`Occasion`] and time of a model call, limits on a key,
+/// and a [`CompanyIdentity`].
 pub const FORMAT: u32 = 6;
 
 /// What an event says.
@@ -124,13 +129,15 @@ pub enum Notice {
         changed: Vec<String>,
     },
     /// A key was made.
-    KeyCreated {
+    KeyCreated(Box<NewKey>),
+    /// A person's groups at the company's provider now give their account other rights.
+    KeyChanged {
         /// The key's id.
         id: String,
-        /// The name of the key's holder.
-        name: String,
-        /// The key's role.
+        /// The key's role from now on.
         role: Role,
+        /// As in [`NewKey::agents`].
+        agents: Option<BTreeSet<String>>,
     },
     /// A person made a passkey for their account, which is the event's actor.
     PasskeyEnrolled(Box<Enrolment>),
@@ -348,8 +355,14 @@ impl Record {
                 Notice::ModelCompleted(_)
                 | Notice::PipelineRan(_)
                 | Notice::ConfigApplied { .. }
-                | Notice::SessionErased { .. },
+                | Notice::SessionErased { .. }
+                | Notice::KeyChanged { .. },
             ) => 6,
+            Self::Notice(Notice::KeyCreated(key)) if !key.predates_format_6() => 6,
+            Self::Step(
+                _,
+                Step::HumanApproved(approval) | Step::ApprovalReused(Reuse { approval, .. }),
+            ) if approval.identity.is_some() => 6,
             Self::Step(_, Step::PolicyEvaluated(Judgement { facts, verdict, .. }))
                 if verdict.discloses
                     || !verdict.ask.is_reviewer()

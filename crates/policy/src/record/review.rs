@@ -7,7 +7,7 @@ use wardkey_evidence::json::JsonError;
 use wardkey_evidence::passkey::{Assertion, Ceremony, Passkey};
 use wardkey_evidence::{Hash, Json, Timestamp};
 
-use super::Judgement;
+use super::{CompanyIdentity, Judgement};
 use crate::{Call, CallDigest};
 
 /// A reviewer's consent.
@@ -28,6 +28,9 @@ pub struct Approval {
     /// The signature, if the reviewer's passkey signed the approval.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signed: Option<Box<Signed>>,
+    /// Who the reviewer is to the company's provider, if they signed in there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub identity: Option<Box<CompanyIdentity>>,
 }
 
 /// For how long an approval vouches for its call's targets.

@@ -110,13 +110,8 @@ impl Queries<'_> {
         let read = self
             .gate
             .read(caller, Permission::ReadOwn, move |view, caller| {
-                let confined_to = caller.confined_to();
-                if let Some(own) = confined_to
-                    && search.question.agent.get_or_insert_with(|| own.to_owned()) != own
-                {
-                    return Ok(Found::default());
-                }
-                let mut candidates = Candidates::new(view, &tagger, &search, limit)?;
+                search.question.end_user = caller.end_user(search.question.end_user)?;
+                let mut candidates = Candidates::new(view, &tagger, caller, &search, limit)?;
                 let mut found = Found::default();
                 let mut bytes = 0;
                 for _ in 0..MAX_READS {
@@ -124,8 +119,9 @@ impl Queries<'_> {
                         return Ok(found);
                     };
                     for record in records {
-                        let is_visible = confined_to.is_none_or(|own| own == record.owner());
-                        if !(is_visible && search.matches(&tagger, &record)) {
+                        if !(search.matches(&tagger, &record)
+                            && record.is_visible_to(view, caller)?)
+                        {
                             continue;
                         }
                         if found.rows.len() == limit || bytes > MAX_PAGE_BYTES {
@@ -155,22 +151,21 @@ impl Search {
         self.is_unsettled || self.question != plain
     }
 
-    /// All the actions at `positions` that match, the oldest first. `None` if there are over `most`.
+    /// All the actions at `positions` that match and are of the caller's agents, the oldest first. `None` if there are over `most`.
     pub(crate) fn all(
         &self,
         view: &Snapshot<'_>,
         tagger: &Tagger,
+        caller: &Caller,
         positions: Range<u64>,
         most: usize,
     ) -> Result<Option<Vec<ActionRecord>>> {
         let mut candidates = Candidates::indexed(view, tagger, self, positions)?;
         let mut found = Vec::new();
         while let Some(records) = candidates.next(view)? {
-            found.extend(
-                records
-                    .into_iter()
-                    .filter(|record| self.matches(tagger, record)),
-            );
+            found.extend(records.into_iter().filter(|record| {
+                self.matches(tagger, record) && caller.sees_agent(record.owner())
+            }));
             if found.len() > most {
                 return Ok(None);
             }
@@ -205,11 +200,22 @@ enum Candidates {
 }
 
 impl Candidates {
-    fn new(view: &Snapshot<'_>, tagger: &Tagger, search: &Search, limit: usize) -> Result<Self> {
+    fn new(
+        view: &Snapshot<'_>,
+        tagger: &Tagger,
+        caller: &Caller,
+        search: &Search,
+        limit: usize,
+    ) -> Result<Self> {
+        let agents = match &search.question.agent {
+            Some(agent) if !caller.sees_agent(agent) => return Ok(Self::Known(None)),
+            Some(agent) => Some(BTreeSet::from([agent.clone()])),
+            None => caller.confined_to(),
+        };
         if !search.needs_index() {
             let filter = Filter {
                 state: search.question.state,
-                agent: search.question.agent.clone(),
+                agents,
                 before: search.before.clone(),
                 hides_memory: search.hides_memory,
             };
@@ -221,7 +227,12 @@ impl Candidates {
             let before: ActionRecord = view.get(&action_key(id))?.ok_or_else(unknown)?;
             positions.end = positions.end.min(before.first_seq());
         }
-        Self::indexed(view, tagger, search, positions)
+        // The list of the caller's one agent spares it a look through the others' actions.
+        let mut search = search.clone();
+        search.question.agent = agents
+            .filter(|agents| agents.len() == 1)
+            .and_then(|mut agents| agents.pop_first());
+        Self::indexed(view, tagger, &search, positions)
     }
 
     fn indexed(
@@ -243,7 +254,7 @@ impl Candidates {
         }
         let own = [
             question.tool.as_deref().map(Trait::Word),
-            question.agent.as_deref().map(Trait::Word),
+            question.agent.as_deref().map(Trait::Agent),
             question.state.and_then(state_trait),
             search.is_unsettled.then_some(Trait::Unsettled),
         ];
@@ -374,9 +385,13 @@ impl Batch<'_> {
             seq,
             action: Some(record.id().clone()),
             run: Some(run),
-            lasting: [&subject.tool, action.agent()]
-                .map(|name| Trait::Word(name).list(tagger))
-                .into(),
+            lasting: [
+                Trait::Word(&subject.tool),
+                Trait::Word(action.agent()),
+                Trait::Agent(action.agent()),
+            ]
+            .map(|lasting| lasting.list(tagger))
+            .into(),
             private: private
                 .chain(user.map(|user| Trait::User(user).list(tagger)))
                 .collect(),

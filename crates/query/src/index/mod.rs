@@ -72,7 +72,7 @@ impl Queries<'_> {
     /// Indexes one batch, so that a page shows what has just happened. Gives how many events are
     /// left.
     pub async fn refresh_index(self, caller: &Caller) -> Result<u64> {
-        caller.require(Permission::ReadAll)?;
+        caller.require(Permission::ReadActions)?;
         let Progress { indexed, events } = self.index_batch(caller.workspace()).await?;
         Ok(events.saturating_sub(indexed))
     }

@@ -94,31 +94,34 @@ impl Queries<'_> {
             )));
         }
         let tagger = self.gate.tagger(caller);
-        let read = self.gate.read(caller, Permission::ReadAll, move |view, _| {
-            let mut positions = positions(view, &search.question)?;
-            positions.end = positions.end.min(search.before.unwrap_or(u64::MAX));
-            let blocked = search.is_blocked.then_some(Trait::Blocked);
-            let traits = traits(&tagger, &search.question).chain(blocked);
-            let mut scan = Scan::new(Shelf::Runs, &tagger, traits, positions);
-            let mut runs = Vec::<RunSummary>::new();
-            for _ in 0..MAX_READS {
-                for listing in scan.next(view)? {
-                    let Some(run) = matching(view, &tagger, &search.question, &listing)? else {
-                        continue;
-                    };
-                    if runs.len() == limit {
-                        let next = runs.last().map(|last| last.seq);
-                        return Ok(FoundRuns { runs, next });
+        let read = self
+            .gate
+            .read(caller, Permission::ReadActions, move |view, caller| {
+                let mut positions = positions(view, &search.question)?;
+                positions.end = positions.end.min(search.before.unwrap_or(u64::MAX));
+                let blocked = search.is_blocked.then_some(Trait::Blocked);
+                let traits = traits(&tagger, &search.question).chain(blocked);
+                let mut scan = Scan::new(Shelf::Runs, &tagger, traits, positions);
+                let mut runs = Vec::<RunSummary>::new();
+                for _ in 0..MAX_READS {
+                    for listing in scan.next(view)? {
+                        let run = matching(view, &tagger, &search.question, &listing)?;
+                        let Some(run) = run.filter(|run| caller.sees_agent(&run.agent)) else {
+                            continue;
+                        };
+                        if runs.len() == limit {
+                            let next = runs.last().map(|last| last.seq);
+                            return Ok(FoundRuns { runs, next });
+                        }
+                        runs.push(run);
                     }
-                    runs.push(run);
+                    if scan.remaining.is_empty() {
+                        return Ok(FoundRuns { runs, next: None });
+                    }
                 }
-                if scan.remaining.is_empty() {
-                    return Ok(FoundRuns { runs, next: None });
-                }
-            }
-            let next = Some(scan.remaining.end);
-            Ok(FoundRuns { runs, next })
-        });
+                let next = Some(scan.remaining.end);
+                Ok(FoundRuns { runs, next })
+            });
         read.await
     }
 
@@ -131,7 +134,11 @@ impl Queries<'_> {
         after: u64,
     ) -> Result<(RunSummary, Vec<(Timestamp, RunStep)>, Option<u64>)> {
         self.gate
-            .read(caller, Permission::ReadAll, move |view, _| {
+            .read(caller, Permission::ReadActions, move |view, caller| {
+                let run = summary(view, &id)?;
+                if !caller.sees_agent(&run.agent) {
+                    return Err(no_run());
+                }
                 let seqs = steps(view, &id, after, STEPS_PER_PAGE + 1)?;
                 let steps = seqs
                     .iter()
@@ -142,7 +149,7 @@ impl Queries<'_> {
                     .get(STEPS_PER_PAGE)
                     .and(seqs.get(STEPS_PER_PAGE - 1))
                     .copied();
-                Ok((summary(view, &id)?, steps, next))
+                Ok((run, steps, next))
             })
             .await
     }
@@ -180,10 +187,12 @@ pub(crate) fn matching(
     Ok(matches.then_some(run))
 }
 
+fn no_run() -> GateError {
+    GateError::NotFound("there is no such run")
+}
+
 fn summary(view: &View<'_>, id: &Hash) -> Result<RunSummary> {
-    let run: RunSummary = view
-        .get(&summary_key(id))?
-        .ok_or(GateError::NotFound("there is no such run"))?;
+    let run: RunSummary = view.get(&summary_key(id))?.ok_or_else(no_run)?;
     let mut names = run
         .named_at
         .map(|seq| occasion_at(view, seq))

@@ -83,9 +83,14 @@ impl Runtime {
         &self,
         setup: &Arc<Setup>,
         caller: &Caller,
-        ids: AdmissionRequest,
+        mut ids: AdmissionRequest,
         mut conversation: Conversation,
     ) -> Result<(Admission, Conversation)> {
+        // A model's client fills `user` with an id of its own, so a token's name simply wins.
+        ids.end_user = caller
+            .verified_end_user()
+            .map(str::to_owned)
+            .or(ids.end_user);
         let setup = Arc::clone(setup);
         let agent = caller.key().name.clone();
         let serves = self.serves.get().cloned();

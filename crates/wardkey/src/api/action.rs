@@ -99,6 +99,9 @@ pub(crate) struct Action {
     pub(crate) parent_run: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) end_user: Option<String>,
+    /// The issuer of the token that named the end user. Without it, the name is the host's word.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) end_user_verified_by: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) call_id: Option<String>,
     /// As the request stated it. Where the policy sets the same key, the policy's was used.
@@ -366,6 +369,7 @@ impl Api {
             run: call.run,
             parent_run: call.parent_run,
             end_user: call.end_user,
+            end_user_verified_by: call.end_user_verified_by,
             call_id: call.call_id,
             authority: has_call.then_some(call.authority),
             context: has_call.then_some(call.context),

@@ -266,7 +266,7 @@ async fn model_call(
     } = usage.unwrap_or_default();
     let turn = Turn::new(session, run)?
         .under(parent_run)?
-        .for_user(end_user)?;
+        .for_user(caller.end_user(end_user)?)?;
     let (spend, cost) = api.runtime.price(
         &model,
         input_tokens.unwrap_or_default(),

@@ -47,7 +47,11 @@ pub(crate) struct Trial {
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub(crate) struct Difference {
-    pub(crate) action: Action,
+    /// Absent for a deployer's key, which may read no action.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) action: Option<Action>,
+    pub(crate) id: String,
+    pub(crate) tool: String,
     #[schema(value_type = VerdictDecision)]
     pub(crate) was: Decision,
     #[schema(value_type = VerdictDecision)]
@@ -63,7 +67,7 @@ async fn try_policy(
     By(caller): By,
     Fields(DraftRequest { source, limit }): Fields<DraftRequest>,
 ) -> Reply<Trial> {
-    caller.require(Permission::ReadAll)?;
+    caller.require(Permission::ReadPolicy)?;
     let draft = tokio::task::spawn_blocking(move || crate::config::draft(&source))
         .await
         .map_err(Problem::internal)?;
@@ -79,11 +83,18 @@ async fn try_policy(
         .queries()
         .replay(&caller, draft, limit.unwrap_or(DEFAULT_LIMIT))
         .await?;
+    let may_read = caller.may(Permission::ReadActions);
     let difference = |wardkey_query::Difference { row, was, ruling }| Difference {
-        action: api.action(row.summary),
+        id: row.summary.id.to_string(),
+        tool: row.summary.action.subject().tool.clone(),
+        action: may_read.then(|| api.action(row.summary)),
         was,
         would_be: ruling.verdict.decision,
-        reason: ruling.reason,
+        reason: if may_read {
+            ruling.reason
+        } else {
+            ruling.verdict.summary()
+        },
     };
     let changed = changes.iter().map(|(.., count)| count).sum();
     Ok(axum::Json(Trial {

@@ -1,5 +1,6 @@
 //! The routes for keys, and for the workspaces that they open.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use axum::extract::State;
@@ -8,8 +9,9 @@ use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 use wardkey_evidence::Timestamp;
-use wardkey_gate::Secret;
+use wardkey_gate::{Rights, Secret};
 use wardkey_policy::Role;
+use wardkey_policy::record::CompanyIdentity;
 
 use super::extract::{By, Fields, Id};
 use super::spec::KeyRole;
@@ -32,6 +34,21 @@ pub(crate) struct Key {
     pub(crate) role: Role,
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Timestamp,
+    /// When it stops working.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub(crate) expires_at: Option<Timestamp>,
+    /// Its last request, or an account's last sign-in. Another node's may be a minute late.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub(crate) last_used_at: Option<Timestamp>,
+    /// The only agents that it may see and act on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) agents: Option<BTreeSet<String>>,
+    /// The `issuer`, `subject` and `groups` of a person or a client of the company's provider.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    pub(crate) identity: Option<CompanyIdentity>,
     /// For a person's account, the fingerprint of its passkey.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) passkey: Option<String>,
@@ -48,6 +65,10 @@ impl From<wardkey_gate::Key> for Key {
             role,
             created_at,
             account,
+            expires_at,
+            last_used_at,
+            agents,
+            identity,
             ..
         }: wardkey_gate::Key,
     ) -> Self {
@@ -56,6 +77,10 @@ impl From<wardkey_gate::Key> for Key {
             name,
             role,
             created_at,
+            expires_at,
+            last_used_at,
+            agents,
+            identity,
             passkey: account.map(|account| account.passkey.fingerprint().to_string()),
             key: None,
         }
@@ -81,6 +106,30 @@ struct KeyRequest {
     name: String,
     #[schema(value_type = KeyRole)]
     role: Role,
+    /// Limits a reviewer, an auditor or an observer to these agents.
+    agents: Option<BTreeSet<String>>,
+    /// When the key stops working. An invitation takes none.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    expires_at: Option<Timestamp>,
+}
+
+impl KeyRequest {
+    fn into_parts(self) -> (String, Rights) {
+        let Self {
+            name,
+            role,
+            agents,
+            expires_at,
+        } = self;
+        (
+            name,
+            Rights {
+                role,
+                agents,
+                expires_at,
+            },
+        )
+    }
 }
 
 /// Make a key for this workspace
@@ -91,10 +140,11 @@ async fn create_key(
     By(caller): By,
     Fields(request): Fields<KeyRequest>,
 ) -> Reply<Key> {
+    let (name, rights) = request.into_parts();
     Ok(with_secret(
         api.gate
             .for_admins()
-            .create_key(&caller, request.name, request.role)
+            .create_key(&caller, name, rights)
             .await?,
     ))
 }
@@ -158,9 +208,10 @@ pub(crate) struct Invitation {
 async fn invite(
     State(api): Shared,
     By(caller): By,
-    Fields(KeyRequest { name, role }): Fields<KeyRequest>,
+    Fields(request): Fields<KeyRequest>,
 ) -> Reply<Invitation> {
-    let token = api.gate.for_people().invite(&caller, name, role).await?;
+    let (name, rights) = request.into_parts();
+    let token = api.gate.for_people().invite(&caller, name, rights).await?;
     Ok(axum::Json(Invitation {
         url: api.console.invitation_link(token.expose()),
     }))

@@ -100,7 +100,7 @@ async fn list_runs(
     By(caller): By,
     Asked(question, listing): Asked<Listing>,
 ) -> Reply<Runs> {
-    caller.require(Permission::ReadAll)?;
+    caller.require(Permission::ReadActions)?;
     if question.state.is_some() {
         return Err(Problem::invalid(
             "a run has no `state`; list actions, or leave it out",

@@ -103,7 +103,7 @@ async fn inputs(
         InputSource::Untrusted => Channel::Untrusted,
         InputSource::Private => Channel::Private,
     };
-    let turn = Turn::new(session, run)?.for_user(end_user)?;
+    let turn = Turn::new(session, run)?.for_user(caller.end_user(end_user)?)?;
     Ok(axum::Json(Labels {
         labels: api
             .gate
@@ -139,7 +139,7 @@ async fn recalls(
         end_user,
     }): Fields<RecallRequest>,
 ) -> Reply<Labels> {
-    let turn = Turn::new(session, None)?.for_user(end_user)?;
+    let turn = Turn::new(session, None)?.for_user(caller.end_user(end_user)?)?;
     let tools = tools.unwrap_or_default();
     let unclaimed = unclaimed.unwrap_or_default();
     let stores = stores.unwrap_or_default();
@@ -184,7 +184,7 @@ async fn held(
     Id(session): Id<String>,
     Options(Whose { end_user }): Options<Whose>,
 ) -> Reply<Held> {
-    let turn = Turn::new(session, None)?.for_user(end_user)?;
+    let turn = Turn::new(session, None)?.for_user(caller.end_user(end_user)?)?;
     let held = api.gate.for_agents().held_calls(&caller, &turn).await?;
     Ok(axum::Json(Held {
         message: held.message(),

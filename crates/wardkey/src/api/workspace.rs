@@ -83,7 +83,7 @@ async fn activate_policy(
     Fields(request): Fields<PolicyRequest>,
 ) -> Reply<Policy> {
     // Compiling takes time, so only a caller who may activate gets that far.
-    caller.require(Permission::Administer)?;
+    caller.require(Permission::ActivatePolicy)?;
     let origin = if request.policy_only {
         Origin::Draft
     } else {

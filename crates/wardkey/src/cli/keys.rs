@@ -2,7 +2,9 @@
 
 use reqwest::Method;
 use serde_json::json;
+use wardkey_evidence::Timestamp;
 use wardkey_policy::Role;
+use wardkey_query::end_of;
 
 use super::output::{Output, table};
 use crate::api::keys::{Invitation, Invitations, Key, Keys, OpenInvitation};
@@ -14,9 +16,15 @@ pub(super) enum KeyCommand {
     Create {
         /// Its holder. For an agent, the name that the policy knows it by
         name: String,
-        /// agent, reviewer, observer, auditor or admin
+        /// agent, reviewer, observer, auditor, deployer or admin
         #[arg(long)]
         role: Role,
+        /// Limit a reviewer, an auditor or an observer to this agent. Repeat it for more
+        #[arg(long = "agent", value_name = "NAME")]
+        agents: Option<Vec<String>>,
+        /// When it stops working: an RFC 3339 time, or the end of a day or a month in UTC, such as 2027-03
+        #[arg(long, value_name = "TIME")]
+        expires_at: Option<String>,
     },
     /// List the live keys
     List,
@@ -31,10 +39,18 @@ impl KeyCommand {
     pub(super) fn run(self, out: Output) -> anyhow::Result<()> {
         let client = Client::from_env()?;
         match self {
-            Self::Create { name, role } => out.show(
-                &client.post(&["keys"], json!({ "name": name, "role": role }))?,
-                secret,
-            ),
+            Self::Create {
+                name,
+                role,
+                agents,
+                expires_at,
+            } => {
+                let expires_at = expires_at
+                    .map(|text| end_of("--expires-at", &text))
+                    .transpose()?;
+                let request = json!({ "name": name, "role": role, "agents": agents, "expires_at": expires_at });
+                out.show(&client.post(&["keys"], request)?, secret)
+            }
             Self::List => out.show(&client.get(&["keys"], &[])?, |Keys { keys }| {
                 let row = |key: &Key| {
                     [
@@ -42,10 +58,23 @@ impl KeyCommand {
                         key.name.clone(),
                         key.role.to_string(),
                         key.created_at.readable(),
+                        key.last_used_at
+                            .map(Timestamp::readable)
+                            .unwrap_or_default(),
+                        key.expires_at.map(Timestamp::readable).unwrap_or_default(),
+                        Vec::from_iter(key.agents.iter().flatten().cloned()).join(", "),
                     ]
                 };
                 table(
-                    ["ID", "NAME", "ROLE", "CREATED"],
+                    [
+                        "ID",
+                        "NAME",
+                        "ROLE",
+                        "CREATED",
+                        "LAST USED",
+                        "EXPIRES",
+                        "AGENTS",
+                    ],
                     keys.iter().map(row),
                     "There are no keys.",
                 )
@@ -67,6 +96,9 @@ pub(super) struct Invite {
     /// reviewer, observer, auditor or admin
     #[arg(long, default_value = "reviewer", requires = "name")]
     role: Role,
+    /// Limit them to this agent. Repeat it for more
+    #[arg(long = "agent", value_name = "NAME", requires = "name")]
+    agents: Option<Vec<String>>,
     /// Only list the invitations that can still be used
     #[arg(long, group = "what")]
     list: bool,
@@ -111,7 +143,7 @@ impl Invite {
         }
         let made = client.post(
             &["invitations"],
-            json!({ "name": self.name, "role": self.role }),
+            json!({ "name": self.name, "role": self.role, "agents": self.agents }),
         )?;
         out.show(&made, |Invitation { url }| url.clone())
     }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::anyhow;
+use anyhow::{anyhow, ensure};
 use reqwest::Method;
 use serde_json::json;
 use wardkey_policy::Severity;
@@ -74,6 +74,9 @@ pub(super) enum PolicyCommand {
         /// Judge this many of the latest actions, up to 10000
         #[arg(long, default_value_t = 1_000)]
         limit: usize,
+        /// Exit with 1 if any verdict would have differed
+        #[arg(long)]
+        fail_on_change: bool,
     },
 }
 
@@ -99,18 +102,25 @@ impl PolicyCommand {
                     serde_json::to_string_pretty(&policy.policy).unwrap_or_default()
                 )
             }),
-            Self::Try { file, limit } => {
+            Self::Try {
+                file,
+                limit,
+                fail_on_change,
+            } => {
                 let source = config::read(&file)?;
                 Checked::text(&file.display().to_string(), &source, Origin::Draft)
                     .into_usable()
                     .map_err(|faults| anyhow!("the draft has errors:\n{faults}"))?;
-                out.show(
-                    &client.post(
-                        &["policy", "try"],
-                        json!({ "source": source, "limit": limit }),
-                    )?,
-                    describe,
-                )
+                let trial: Trial = client.post(
+                    &["policy", "try"],
+                    json!({ "source": source, "limit": limit }),
+                )?;
+                out.show(&trial, describe)?;
+                ensure!(
+                    !fail_on_change || trial.changed == 0,
+                    "the draft changes verdicts"
+                );
+                Ok(())
             }
             Self::Activate { file, policy_only } => {
                 // The server checks the policy too, but its findings cannot name the file.
@@ -151,14 +161,16 @@ fn describe(
     }: &Trial,
 ) -> String {
     let row = |Difference {
-                   action,
+                   id,
+                   tool,
                    was,
                    would_be,
                    reason,
+                   ..
                }: &Difference| {
         [
-            action.id.to_string(),
-            action.tool.clone(),
+            id.clone(),
+            tool.clone(),
             was.to_string(),
             would_be.to_string(),
             reason.clone(),

@@ -25,6 +25,9 @@ pub(super) struct Example {
     context: Map<String, Value>,
     /// Whom the agent acts for.
     end_user: Option<String>,
+    /// Whether a token of the company's provider named the end user.
+    #[serde(default)]
+    end_user_verified: bool,
     /// Those of its session.
     #[serde(default)]
     labels: LabelSet,
@@ -71,6 +74,7 @@ impl Example {
             authority: object(&self.authority)?,
             context: object(&self.context)?,
             end_user: self.end_user.clone(),
+            end_user_verified_by: self.end_user_verified.then(|| "example".to_owned()),
             ..Call::default()
         };
         let evaluation = policy.evaluation_of(&self.agent, &call);

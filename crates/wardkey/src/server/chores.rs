@@ -14,6 +14,7 @@ const SECOND: Duration = Duration::from_secs(1);
 /// How often checkpoints are cosigned. Public witnesses ask for few requests. An export does not
 /// wait for this, but has its checkpoint cosigned at once.
 const COSIGNING_INTERVAL: Duration = Duration::from_secs(10);
+const KEY_USE_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Runs all the chores. Never returns.
 pub(super) async fn run(doors: &Doors, keeper: &CheckpointKeeper) {
@@ -48,12 +49,8 @@ pub(super) async fn run(doors: &Doors, keeper: &CheckpointKeeper) {
         ),
         repeat("patrol", SECOND, || true, || loopgrid.check_integrity()),
         repeat("policy", SECOND, || ledger.is_shared(), follow_policy),
-        repeat(
-            "revocations",
-            SECOND,
-            || ledger.is_shared(),
-            || gate.notice_revocations()
-        ),
+        repeat("revocations", SECOND, || true, || gate.notice_revocations()),
+        repeat("key uses", KEY_USE_INTERVAL, || true, || gate.record_uses()),
         repeat(
             "dispatches",
             SECOND,

@@ -4,7 +4,9 @@ use serde_json::{Value, json};
 
 use crate::harness::{Answer, Client, STARTER, Server, eventually, refund, route, run, token};
 
-const ROLES: [&str; 5] = ["agent", "reviewer", "observer", "auditor", "admin"];
+const ROLES: [&str; 6] = [
+    "agent", "reviewer", "observer", "auditor", "deployer", "admin",
+];
 
 #[track_caller]
 fn assert_problem(answer: &Answer, status: u16, code: &str, words: &str) {
@@ -115,7 +117,10 @@ fn no_route_but_health_works_without_a_live_key() {
 
 #[test]
 fn each_route_admits_only_its_roles() {
-    let (all, staff) = (ROLES.join(" "), "reviewer observer auditor admin");
+    let (all, staff) = (
+        "agent reviewer observer auditor admin".to_owned(),
+        "reviewer observer auditor admin",
+    );
     let (claim, hash) = (token(), "0".repeat(64));
     let step = json!({ "session": "s", "model": "m", "messages": [] });
     let table = [
@@ -244,8 +249,16 @@ fn each_route_admits_only_its_roles() {
         ("DELETE /v1/invitations/{id}", "admin", json!({})),
         ("POST /v1/halts", "reviewer admin", json!({})),
         ("POST /v1/halts/lift", "admin", json!({})),
-        ("PUT /v1/policy", "admin", json!({ "source": STARTER })),
-        ("POST /v1/policy/try", staff, json!({ "source": STARTER })),
+        (
+            "PUT /v1/policy",
+            "deployer admin",
+            json!({ "source": STARTER }),
+        ),
+        (
+            "POST /v1/policy/try",
+            "reviewer observer auditor deployer admin",
+            json!({ "source": STARTER }),
+        ),
         (
             "POST /v1/invitations",
             "admin",
@@ -261,7 +274,11 @@ fn each_route_admits_only_its_roles() {
         ("GET /v1/keys", "auditor admin", json!({})),
         ("GET /v1/export", "auditor admin", json!({})),
         ("GET /v1/halts", staff, json!({})),
-        ("GET /v1/policy", staff, json!({})),
+        (
+            "GET /v1/policy",
+            "reviewer observer auditor deployer admin",
+            json!({}),
+        ),
         ("GET /metrics", staff, json!({})),
     ];
     let open = [

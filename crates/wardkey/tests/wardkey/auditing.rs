@@ -34,7 +34,7 @@ fn one_command_gives_the_proof_of_all_that_was_done_for_a_customer() {
         &json!({ "decision": "approve", "digest": held["digest"] }),
     );
 
-    let month = &held["created_at"].as_str().unwrap()[..7];
+    let month = format!("{:.7}", held["created_at"].as_str().unwrap());
     let question = format!("--agent support --end-user kim --since 2020-01 --until {month}");
     server
         .wardkey(&format!("actions {question}"))

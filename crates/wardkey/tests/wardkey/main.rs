@@ -14,6 +14,7 @@ mod formats;
 mod gateway;
 mod harness;
 mod isolation;
+mod keys;
 mod layout;
 mod locking;
 mod mcp;

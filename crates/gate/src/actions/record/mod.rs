@@ -14,6 +14,7 @@ use wardkey_policy::{Call, Decision, MEMORY_TOOL};
 
 use super::{joining, once, retries};
 use crate::notices::remark;
+use crate::sessions::owners::{Owner, owner_of};
 use crate::sessions::runs::Run;
 use crate::{ActionId, Caller, GateError, Result, record_keys};
 use events::Events;
@@ -134,14 +135,21 @@ impl ActionRecord {
 
     /// Loads an action that the caller may see. Any other is reported as not found.
     pub fn load_for(view: &View<'_>, caller: &Caller, id: &ActionId) -> Result<Self> {
-        let is_visible = |record: &Self| {
-            caller
-                .confined_to()
-                .is_none_or(|agent| agent == record.owner())
+        match view.get::<Self>(&record_keys::action(id))? {
+            Some(record) if record.is_visible_to(view, caller)? => Ok(record),
+            _ => Err(ActionId::not_found()),
+        }
+    }
+
+    /// Whether the action is of one of the caller's agents, and of any end user that its token names.
+    pub fn is_visible_to(&self, view: &View<'_>, caller: &Caller) -> Result<bool> {
+        let is_users = match caller.verified_user() {
+            Some(user) => {
+                owner_of(view, &self.action.subject().session)? == Owner::Listed(user.tag)
+            }
+            None => true,
         };
-        view.get(&record_keys::action(id))?
-            .filter(is_visible)
-            .ok_or_else(ActionId::not_found)
+        Ok(is_users && caller.sees_agent(self.owner()))
     }
 
     /// Takes a step if the action's state allows it, and returns the position of its event.

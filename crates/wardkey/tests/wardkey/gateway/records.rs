@@ -111,3 +111,22 @@ fn an_erasure_says_that_a_call_is_still_running() {
         .wardkey("erase --end-user kim")
         .says(0, "still running: 1");
 }
+
+#[test]
+fn a_model_call_that_outlasts_its_key_leaves_a_ledger_that_passes_an_audit() {
+    let shop = Shop::open("");
+    let body = sse(&[chunk(json!({ "content": "Well" }), None)]);
+    shop.provider.script(Scripted {
+        status: None,
+        body,
+        hangs: true,
+    });
+    let _stream = shop.start(CHAT, Some("chat"), question(CHAT, "Hi", true).to_string());
+    let id = shop.server.admin().get("/v1/keys")["keys"][1]["id"].take();
+    shop.server
+        .wardkey(&format!("key revoke {}", id.as_str().unwrap()))
+        .says(0, "Revoked");
+    eventually("the call's record", || {
+        shop.records("model_completed").pop()
+    });
+}
