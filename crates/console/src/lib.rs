@@ -3,7 +3,7 @@
 //! says otherwise. The scripts in `assets` talk to passkeys, post forms and keep the queues live.
 //!
 //! `guard` checks each request's origin against the `site`, and sets the security headers. `person`
-//! finds who is signed in, and `attempts` limits failed sign-ins. `pages` has the routes and their
+//! finds who is signed in, by one of the `cookies`, and `attempts` limits failed sign-ins. `pages` has the routes and their
 //! handlers, which build markup from `parts` and put it in the frame of `layout`, which
 //! `pulse` keeps current. A handler fails
 //! with the error in `fault`, and `text` turns a message into a sentence.
@@ -20,6 +20,7 @@
 //! `assets/console.css`, since the content security policy refuses inline styles and scripts.
 
 mod attempts;
+mod cookies;
 mod fault;
 mod guard;
 mod layout;
@@ -37,6 +38,7 @@ use axum::http::header;
 use axum::routing::get;
 use axum::{Router, middleware};
 use wardkey_gate::Gate;
+use wardkey_ledger::Workspace;
 use wardkey_policy::Policy;
 
 pub use attempts::Peer;
@@ -63,6 +65,7 @@ pub type CompileDraft = fn(&str) -> Result<(Policy, Vec<String>), String>;
 #[expect(missing_docs, reason = "the types say it")]
 pub struct Doors {
     pub gate: Arc<Gate>,
+    pub identity: Arc<wardkey_identity::Identity>,
     pub runtime: Arc<wardkey_runtime::Runtime>,
     pub mcp: Arc<wardkey_mcp::Gateway>,
     pub loopgrid: Arc<wardkey_loopgrid::Door>,
@@ -74,6 +77,15 @@ struct Console {
     doors: Doors,
     site: Site,
     attempts: attempts::Attempts,
+}
+
+impl Console {
+    /// Whether only the company's provider signs people in to `workspace`.
+    fn excludes_invited_accounts(&self, workspace: &Workspace) -> bool {
+        let provider = self.doors.identity.provider();
+        *workspace == Workspace::default()
+            && provider.is_some_and(|provider| provider.excludes_invited_accounts())
+    }
 }
 
 type Shared = State<Arc<Console>>;

@@ -4,19 +4,16 @@ use std::sync::Arc;
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
-use axum::http::{HeaderName, Method, StatusCode, header};
+use axum::http::{Method, StatusCode};
 use wardkey_evidence::Hash;
-use wardkey_gate::{Caller, Gate};
+use wardkey_gate::{Caller, Gate, GateError};
 use wardkey_ledger::Workspace;
 use wardkey_loopgrid::Door;
 use wardkey_policy::{Permission, Policy};
 
-use crate::Console;
 use crate::fault::{Fault, Result};
+use crate::{Console, cookies};
 
-/// The name of the sign-in cookie. Its prefix makes a browser refuse it from any other host, and
-/// over plain HTTP from any but localhost.
-const COOKIE: &str = "__Host-wardkey";
 const CSRF_HEADER: &str = "x-wardkey-csrf";
 
 /// Somebody who is signed in. A handler that takes a `Person` runs only for such a person, and
@@ -70,27 +67,20 @@ impl FromRequestParts<Arc<Console>> for Person {
     type Rejection = Fault;
 
     async fn from_request_parts(parts: &mut Parts, console: &Arc<Console>) -> Result<Self> {
-        let cookies = parts
-            .headers
-            .get_all(header::COOKIE)
-            .iter()
-            .flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
-        let token_in = |cookie: &[u8]| {
-            Some(
-                str::from_utf8(cookie)
-                    .ok()?
-                    .trim()
-                    .strip_prefix(COOKIE)?
-                    .strip_prefix('=')?
-                    .to_owned(),
-            )
-        };
-        let token = cookies.filter_map(token_in).next().unwrap_or_default();
+        let token = cookies::SIGN_IN
+            .read(&parts.headers)
+            .unwrap_or_default()
+            .to_owned();
         let person = Self {
             caller: console.doors.gate.for_people().signed_in(&token).await?,
             token,
             console: Arc::clone(console),
         };
+        if person.caller.key().identity.is_none()
+            && console.excludes_invited_accounts(person.caller.workspace())
+        {
+            return Err(GateError::Unauthenticated.into());
+        }
         let sent = parts.headers.get(CSRF_HEADER).map(Hash::of);
         if !matches!(parts.method, Method::GET | Method::HEAD)
             && sent != Some(Hash::of(person.csrf().to_string()))
@@ -102,17 +92,4 @@ impl FromRequestParts<Arc<Console>> for Person {
         }
         Ok(person)
     }
-}
-
-/// The header that sets the sign-in cookie, or removes it if there is no `token`. The cookie is
-/// `Lax`, so that the link in a notice opens its action.
-pub(crate) fn cookie(token: Option<&str>) -> [(HeaderName, String); 1] {
-    let (token, age) = match token {
-        Some(token) => (token, ""),
-        None => ("", "; Max-Age=0"),
-    };
-    [(
-        header::SET_COOKIE,
-        format!("{COOKIE}={token}; Path=/; Secure; HttpOnly; SameSite=Lax{age}"),
-    )]
 }

@@ -7,6 +7,7 @@ use reqwest::Url;
 /// The console's one origin. Passkeys are bound to its host.
 #[derive(Clone, Debug)]
 pub struct Site {
+    root: Url,
     pub(crate) origin: String,
     pub(crate) host: String,
     pub(crate) is_https: bool,
@@ -19,11 +20,24 @@ impl Site {
         if is_local_address(public_url.host_str().unwrap_or_default()) {
             let _ = public_url.set_host(Some("localhost"));
         }
+        public_url.set_path("/");
         Self {
             origin: public_url.origin().ascii_serialization(),
             host: public_url.host_str().unwrap_or_default().to_owned(),
             is_https: public_url.scheme() == "https",
+            root: public_url,
         }
+    }
+
+    /// The address of a path of the console's, with any query. One that would lead elsewhere gives the
+    /// inbox.
+    pub fn url(&self, path: &str) -> Url {
+        let joined = self
+            .root
+            .join(path)
+            .ok()
+            .filter(|url| url.origin() == self.root.origin());
+        joined.unwrap_or_else(|| self.root.clone())
     }
 
     /// Whether only browsers on the server's own machine reach the console.

@@ -27,6 +27,9 @@ pub enum GateError {
     /// A token is not accepted, for this reason.
     #[error("the token is refused: {0}")]
     BadToken(String),
+    /// The company's identity provider cannot be used, for this reason.
+    #[error("the identity provider cannot be used: {0}")]
+    ProviderDown(String),
     /// The request names another end user than its token does.
     #[error("the token names another end user than the request; leave `end_user` out")]
     OtherEndUser,
@@ -110,7 +113,8 @@ impl GateError {
             Self::Behind(_) | Self::Ledger(LedgerError::Overloaded) => {
                 (StatusCode::SERVICE_UNAVAILABLE, "overloaded")
             }
-            Self::Ledger(LedgerError::Uncertain | LedgerError::Unavailable(_)) => {
+            Self::ProviderDown(_)
+            | Self::Ledger(LedgerError::Uncertain | LedgerError::Unavailable(_)) => {
                 (StatusCode::SERVICE_UNAVAILABLE, "unavailable")
             }
             Self::Ledger(LedgerError::Database(_) | LedgerError::Damaged(_)) => {

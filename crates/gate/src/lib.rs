@@ -66,6 +66,7 @@ pub use identity::caller::Caller;
 pub use identity::keys::{Account, Key, Rights, Secret, has_admin};
 pub use people::PeopleOperations;
 pub use people::accounts::SignInChallenge;
+pub use people::employees::{Arrival, Employee};
 pub use people::invitations::Invitation;
 pub use people::undo::{Reversal, Toolbox};
 pub use server::ServerOperations;

@@ -40,6 +40,16 @@ pub(crate) fn key_use(id: &str) -> String {
     format!("used/{id}")
 }
 
+/// The account of the person with this tag at the company's provider.
+pub(crate) fn employee(tag: &Hash) -> String {
+    format!("employee/{tag:.32}")
+}
+
+/// The id of the latest account that the company's provider opened under this name.
+pub(crate) fn employee_named(name: &str) -> String {
+    format!("employee-name/{name}")
+}
+
 /// Present once an agent of this name has had a key.
 pub(crate) fn agent(name: &str) -> String {
     format!("agent/{name}")

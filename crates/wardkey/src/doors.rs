@@ -21,6 +21,7 @@ pub(crate) struct Doors {
     pub(crate) loopgrid: Arc<wardkey_loopgrid::Door>,
     pub(crate) log: Arc<wardkey_transparency::Log>,
     pub(crate) rates: Arc<RateLimiter>,
+    pub(crate) identity: Arc<wardkey_identity::Identity>,
 }
 
 impl Doors {
@@ -53,6 +54,7 @@ impl Doors {
             gate,
             runtime,
             rates,
+            identity: Arc::default(),
         }
     }
 
@@ -66,6 +68,7 @@ impl Doors {
             loopgrid,
             log,
             rates,
+            identity,
             written,
         }: Sections,
         activation: impl Future<Output = Result<(), GateError>>,
@@ -76,6 +79,7 @@ impl Doors {
         self.runtime.reconfigure(models);
         self.log.configure(log);
         self.rates.configure(rates);
+        self.identity.configure(identity);
         let activated = activation.await;
         if activated.is_ok() {
             self.mcp.reconfigure(tools);
@@ -91,6 +95,7 @@ impl Doors {
             runtime,
             mcp,
             loopgrid,
+            identity,
             ..
         } = self.clone();
         wardkey_console::router(
@@ -99,6 +104,7 @@ impl Doors {
                 runtime,
                 mcp,
                 loopgrid,
+                identity,
                 compile_draft: crate::config::draft,
             },
             site,

@@ -203,7 +203,8 @@ pub(super) async fn account(person: Person) -> Page {
                 h2 { "Your passkey" }
                 p { "Give this line to your auditor yourself, and not by way of the server. With it, " code { "wardkey verify --reviewers" } " accepts only approvals that this passkey signed." }
                 (copyable(&format!("{} {}", account.passkey.fingerprint(), key.name)))
-                p.faint { "For another device, ask an admin for a second invitation under the same name." }
+                @if key.identity.is_some() { p.faint { "If you lose it, an admin revokes this account and invites your name, and you sign in again." } }
+                @else { p.faint { "For another device, ask an admin for a second invitation under the same name." } }
             } }
             form data-post="/sign-out" { button { "Sign out" } (alert()) }
         }

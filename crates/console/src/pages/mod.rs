@@ -4,6 +4,7 @@
 mod action;
 mod actions;
 mod changed_tools;
+mod company;
 mod decisions;
 mod entry;
 mod halts;
@@ -33,6 +34,8 @@ pub(crate) fn routes() -> Router<Arc<Console>> {
     Router::new()
         .route("/sign-in", get(entry::sign_in_page).post(entry::sign_in))
         .route("/sign-in/challenge", post(entry::begin_sign_in))
+        .route("/sign-in/company", get(company::begin))
+        .route(company::CALLBACK, get(company::finish))
         .route("/sign-out", post(entry::sign_out))
         .route("/join", get(entry::join_page).post(entry::join))
         .route("/join/invitation", post(entry::invitation))

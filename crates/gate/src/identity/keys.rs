@@ -53,7 +53,8 @@ impl Secret {
         &self.text
     }
 
-    pub(crate) fn workspace(&self) -> &Workspace {
+    /// The workspace that the secret is for.
+    pub fn workspace(&self) -> &Workspace {
         &self.workspace
     }
 

@@ -12,7 +12,7 @@ use crate::sessions::values;
 use crate::{Caller, GateError, Key, PeopleOperations, Result, Secret, record_keys};
 
 const CHALLENGE_SECONDS: u32 = 5 * 60;
-const SIGN_IN_SECONDS: u32 = 12 * 60 * 60;
+pub(super) const SIGN_IN_SECONDS: u32 = 12 * 60 * 60;
 /// How many digits of the hash of a workspace's name start a handle. The name itself may be too
 /// long for a passkey to hold.
 const HANDLE_DIGITS: usize = 16;
@@ -77,13 +77,17 @@ impl PeopleOperations<'_> {
             .ok_or_else(unknown)?
             .passkey
             .check(assertion, &self.challenge(&attempt))?;
+        if key.identity.is_some() {
+            return Err(GateError::Conflict(
+                "this account is your company's; sign in there".to_owned(),
+            ));
+        }
         let write = self.gate.ledger.write(&workspace, move |tx| {
-            let used_marker = value_key("knock", &attempt.nonce);
-            if attempt.expires_at <= tx.now() || tx.has(&used_marker)? {
+            if attempt.expires_at <= tx.now() {
                 return Err(PasskeyError::WrongChallenge.into());
             }
-            store_value(tx, used_marker, CHALLENGE_SECONDS, &())?;
-            sign_in(tx, &key)
+            spend_challenge(tx, &attempt.nonce, CHALLENGE_SECONDS)?;
+            sign_in(tx, &key, SIGN_IN_SECONDS)
         });
         write.await
     }
@@ -124,14 +128,18 @@ impl PeopleOperations<'_> {
     }
 }
 
-pub(super) fn sign_in(tx: &mut Transaction<'_>, key: &Key) -> Result<Secret> {
+/// Refuses a sign-in whose `nonce` has been used within the last `seconds`.
+pub(super) fn spend_challenge(tx: &mut Transaction<'_>, nonce: &Hash, seconds: u32) -> Result<()> {
+    let marker = value_key("knock", nonce);
+    if tx.has(&marker)? {
+        return Err(PasskeyError::WrongChallenge.into());
+    }
+    store_value(tx, marker, seconds, &())
+}
+
+pub(super) fn sign_in(tx: &mut Transaction<'_>, key: &Key, seconds: u32) -> Result<Secret> {
     let token = Secret::generate(tx.workspace().clone())?;
-    store_value(
-        tx,
-        value_key("sign-in", &token.hash()),
-        SIGN_IN_SECONDS,
-        &key.id,
-    )?;
+    store_value(tx, value_key("sign-in", &token.hash()), seconds, &key.id)?;
     tx.put(record_keys::key_use(&key.id), &{ tx.now() })?;
     Ok(token)
 }

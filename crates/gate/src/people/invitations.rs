@@ -6,10 +6,11 @@ use serde::{Deserialize, Serialize};
 use wardkey_evidence::event::Actor;
 use wardkey_evidence::{Hash, Timestamp};
 use wardkey_ledger::{Transaction, View, Wanted, Workspace};
-use wardkey_policy::record::{Enrolment, Notice};
+use wardkey_policy::record::{CompanyIdentity, Enrolment, Notice};
 use wardkey_policy::{Permission, Role};
 
-use super::accounts::{handle, load_value, sign_in, store_value, value_key};
+use super::accounts::{SIGN_IN_SECONDS, handle, load_value, sign_in, store_value, value_key};
+use super::employees::{self, Employee};
 use crate::identity::keys;
 use crate::notices::announce;
 use crate::sessions::values;
@@ -18,6 +19,8 @@ use crate::{
 };
 
 const INVITATION_SECONDS: u32 = 7 * 24 * 60 * 60;
+/// The provider's word is not relied on for longer than this.
+const EMPLOYEE_INVITATION_SECONDS: u32 = 10 * 60;
 /// How many invitations and sign-ins are looked through for a list.
 const MAX_SEARCHED: usize = 100_000;
 
@@ -40,6 +43,12 @@ pub struct Invitation {
     /// How many events the chain had then.
     #[serde(default)]
     made_after: u64,
+    /// Present if the company's provider has vouched for the invitation's holder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub identity: Option<CompanyIdentity>,
+    /// How long the account's first sign-in lasts, if not as long as a passkey's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    sign_in_seconds: Option<u32>,
 }
 
 impl Invitation {
@@ -135,20 +144,19 @@ impl PeopleOperations<'_> {
                 agents,
                 seed,
                 by,
+                identity,
+                sign_in_seconds,
                 ..
             } = invitation(tx, &token)?;
             tx.remove(value_key("invitation", &token.hash()));
-            let mut key = keys::enrol(
-                tx,
-                seed,
-                name,
-                Rights {
-                    agents,
-                    ..role.into()
-                },
-                None,
-                by,
-            )?;
+            let rights = Rights {
+                agents,
+                ..role.into()
+            };
+            let mut key = keys::enrol(tx, seed, name, rights, identity, by)?;
+            if let Some(identity) = &key.identity {
+                employees::bind(tx, &key, identity)?;
+            }
             let passkey = enrolment.passkey.clone();
             let actor = Caller::new(tx.workspace().clone(), key.clone()).actor();
             let (_, seq) = announce(
@@ -162,7 +170,7 @@ impl PeopleOperations<'_> {
                 enrolment: seq,
             });
             key.save(tx)?;
-            sign_in(tx, &key)
+            sign_in(tx, &key, sign_in_seconds.unwrap_or(SIGN_IN_SECONDS))
         });
         write.await
     }
@@ -227,28 +235,68 @@ fn open(view: &View<'_>) -> Result<Vec<(String, Invitation, Timestamp)>> {
     Ok(open)
 }
 
+/// The record of an open invitation that an admin has made for `name`.
+pub(super) fn record_for(view: &View<'_>, name: &str) -> Result<Option<String>> {
+    let is_it = |invitation: &Invitation| {
+        invitation.identity.is_none() && invitation.name.as_deref() == Some(name)
+    };
+    Ok(open(view)?
+        .into_iter()
+        .find(|(_, invitation, _)| is_it(invitation))
+        .map(|(record, ..)| record))
+}
+
+pub(super) fn invite_employee(tx: &mut Transaction<'_>, employee: Employee) -> Result<Secret> {
+    let invitation = Invitation {
+        identity: Some(employee.identity),
+        sign_in_seconds: Some(employee.sign_in_seconds),
+        ..new_invitation(tx, Some(employee.name), employee.rights, Actor::server())?
+    };
+    store(
+        tx,
+        &invitation,
+        EMPLOYEE_INVITATION_SECONDS.min(employee.sign_in_seconds),
+    )
+}
+
 fn invite(
     tx: &mut Transaction<'_>,
     name: Option<String>,
     rights: Rights,
     by: Actor,
 ) -> Result<Secret> {
-    let token = Secret::generate(tx.workspace().clone())?;
+    let invitation = new_invitation(tx, name, rights, by)?;
+    store(tx, &invitation, INVITATION_SECONDS)
+}
+
+fn new_invitation(
+    view: &View<'_>,
+    name: Option<String>,
+    rights: Rights,
+    by: Actor,
+) -> Result<Invitation> {
     let seed = wardkey_ledger::random()?;
-    let invitation = Invitation {
+    Ok(Invitation {
         name,
         role: rights.role,
         agents: rights.agents,
-        handle: handle(tx.workspace(), &keys::id_of(&seed)),
+        handle: handle(view.workspace(), &keys::id_of(&seed)),
         seed,
         by,
-        made_after: tx.size(),
-    };
+        made_after: view.size(),
+        identity: None,
+        sign_in_seconds: None,
+    })
+}
+
+/// Stores an invitation for so many seconds, and gives its token.
+fn store(tx: &mut Transaction<'_>, invitation: &Invitation, seconds: u32) -> Result<Secret> {
+    let token = Secret::generate(tx.workspace().clone())?;
     store_value(
         tx,
         value_key("invitation", &token.hash()),
-        INVITATION_SECONDS,
-        &invitation,
+        seconds,
+        invitation,
     )?;
     Ok(token)
 }

@@ -1,6 +1,7 @@
 //! What reviewers and other people do: signing in, reviewing, reconciling, halting and undoing.
 
 pub(crate) mod accounts;
+pub(crate) mod employees;
 pub(crate) mod halts;
 pub(crate) mod invitations;
 pub(crate) mod labels;

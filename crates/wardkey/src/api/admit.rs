@@ -17,7 +17,7 @@ use wardkey_ledger::LedgerError;
 use wardkey_runtime::Failure;
 use wardkey_shares::{Holder, Pace, share_processors};
 
-use super::{Problem, Shared, mcp, models};
+use super::{Api, Problem, Shared, discovery, mcp, models};
 use crate::defaults::MAX_BODY_BYTES;
 
 /// How many bytes of request bodies one key may have in memory, in each intake but that for stops.
@@ -141,12 +141,8 @@ pub(super) async fn admit(State(api): Shared, request: Request, next: Next) -> R
             .map_or(Ok(""), HeaderValue::to_str)
             .unwrap_or("?"),
     };
-    let identify = async {
-        api.gate
-            .authenticate(key(&parts.headers).ok_or(GateError::Unauthenticated)?)
-            .await
-            .map(KeyHolder)
-    };
+    let is_mcp = path == mcp::PATH;
+    let identify = async { authenticate(&api, &parts.headers).await.map(KeyHolder) };
     let answered = match admission.admit(body, identify).await {
         Ok(admitted) => answer(admitted, &api.intakes, parts, next).await,
         Err(rejection) => Err(rejection),
@@ -156,8 +152,27 @@ pub(super) async fn admit(State(api): Shared, request: Request, next: Next) -> R
         Err(rejection) if is_model_call => Failure::from(problem(rejection, limit)).into_response(),
         Err(rejection) => problem(rejection, limit).into_response(),
     };
+    if is_mcp
+        && response.status() == StatusCode::UNAUTHORIZED
+        && let Some(challenge) = discovery::challenge(&api)
+    {
+        response
+            .headers_mut()
+            .insert(header::WWW_AUTHENTICATE, challenge);
+    }
     forbid_caching(&mut response);
     response
+}
+
+/// Finds who holds the request's key, or its token of the company's provider.
+async fn authenticate(api: &Api, headers: &HeaderMap) -> Result<Caller, GateError> {
+    let key = key(headers).ok_or(GateError::Unauthenticated)?;
+    // A JWT has dots, and no key has one.
+    let provider = key.contains('.').then(|| api.identity.provider()).flatten();
+    match provider.filter(|provider| provider.admits_agents()) {
+        Some(provider) => provider.authenticate(&api.gate, key, &api.public_url).await,
+        None => api.gate.authenticate(key).await,
+    }
 }
 
 /// Runs an admitted request's handler in its key's share of the processors. Revoking the key ends

@@ -16,6 +16,7 @@ pub(crate) mod workspace;
 
 mod admit;
 mod agents;
+mod discovery;
 mod evidence;
 mod extract;
 mod mcp;
@@ -50,6 +51,7 @@ pub(crate) struct Api {
     mcp: Arc<wardkey_mcp::Gateway>,
     log: Arc<wardkey_transparency::Log>,
     rates: Arc<RateLimiter>,
+    identity: Arc<wardkey_identity::Identity>,
     status: Arc<Status>,
     /// Where people reach this server, without a final slash.
     public_url: String,
@@ -70,6 +72,7 @@ pub(crate) fn router(
         mcp,
         log,
         rates,
+        identity,
         ..
     }: Doors,
     public_url: &str,
@@ -106,6 +109,7 @@ pub(crate) fn router(
         mcp,
         log,
         rates,
+        identity,
         status,
         public_url: public_url.to_owned(),
         console,
@@ -137,5 +141,8 @@ pub(crate) fn router(
             Arc::clone(&api),
             admit::admit,
         ));
-    Ok(open.merge(guarded).with_state(api))
+    Ok(open
+        .merge(discovery::routes())
+        .merge(guarded)
+        .with_state(api))
 }

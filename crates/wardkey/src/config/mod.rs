@@ -79,6 +79,7 @@ struct File {
     loopgrid: Option<wardkey_loopgrid::Settings>,
     log: Option<wardkey_transparency::Config>,
     rate_limits: Option<RateLimits>,
+    identity: Option<wardkey_identity::Config>,
 }
 
 impl File {
@@ -97,6 +98,7 @@ impl File {
             ("loopgrid", self.loopgrid.is_some()),
             ("log", self.log.is_some()),
             ("rate_limits", self.rate_limits.is_some()),
+            ("identity", self.identity.is_some()),
         ];
         sections
             .into_iter()
@@ -128,6 +130,7 @@ pub(crate) struct Sections {
     pub(crate) loopgrid: wardkey_loopgrid::Settings,
     pub(crate) log: wardkey_transparency::Setup,
     pub(crate) rates: RateLimits,
+    pub(crate) identity: Option<wardkey_identity::Config>,
     /// The sections as the file has them, with any secrets.
     pub(crate) written: Map<String, Value>,
 }
@@ -332,6 +335,8 @@ impl Checked {
         findings.extend(loopgrid.lint());
         let log = wardkey_transparency::Setup::compile(file.log.unwrap_or_default(), &mut findings);
         let rates = file.rate_limits.unwrap_or_default();
+        let identity = file.identity;
+        findings.extend(identity.iter().flat_map(wardkey_identity::Config::check));
 
         let usable = policy.zip(setup).map(|(policy, models)| Usable {
             policy,
@@ -341,6 +346,7 @@ impl Checked {
                 loopgrid,
                 log,
                 rates,
+                identity,
                 written,
             },
         });

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use wardkey_ledger::Tagger;
 
 /// The sections that hold nothing but names, numbers and conditions.
-const PLAIN_SECTIONS: [&str; 4] = ["gateway", "pipelines", "prices", "rate_limits"];
+const PLAIN_SECTIONS: [&str; 5] = ["gateway", "identity", "pipelines", "prices", "rate_limits"];
 /// The keys of an entry whose texts are names.
 const PLAIN_KEYS: [&str; 12] = [
     "action",
