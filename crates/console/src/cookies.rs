@@ -21,6 +21,11 @@ pub(crate) const COMPANY: Cookie = Cookie {
     name: "__Host-wardkey-company",
     seconds: Some(600),
 };
+/// Binds an authorization server's answer to the browser that opened a link to connect an account.
+pub(crate) const CONNECTION: Cookie = Cookie {
+    name: "__Host-wardkey-connection",
+    seconds: Some(600),
+};
 
 impl Cookie {
     pub(crate) fn read(self, headers: &HeaderMap) -> Option<&str> {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 /// An instant in UTC, to the microsecond, from 1970 to the end of the year 9998.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Timestamp(i64);
 
 const SECONDS_PER_DAY: u32 = 24 * 60 * 60;

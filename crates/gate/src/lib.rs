@@ -70,6 +70,7 @@ pub use people::employees::{Arrival, Employee};
 pub use people::invitations::Invitation;
 pub use people::undo::{Reversal, Toolbox};
 pub use server::ServerOperations;
+pub use server::credentials::{Credential, CredentialSlot};
 pub use server::rotation::{reseal, switch_key};
 pub use sessions::begun_calls::Destination;
 pub use sessions::budgets::{Charge, Reservation};

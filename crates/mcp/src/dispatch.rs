@@ -95,7 +95,12 @@ impl Gateway {
                 connection,
                 method,
                 name,
+                end_user,
             } => {
+                // A call that the model gateway handed over is recorded in that conversation's session.
+                if end_user.is_some() && end_user != permit.call().end_user {
+                    return Err(Fault::Unsent("its conversation names no end user, or another; name the same one at both gateways".to_owned()));
+                }
                 if let Some(name) = &name {
                     params.set("name", name);
                 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use futures_util::future::join_all;
+use reqwest::Url;
 use tokio::sync::broadcast;
 use wardkey_fields::Fields;
 use wardkey_gate::{Caller, Change, Gate, GateError};
@@ -20,7 +21,7 @@ use crate::sessions::Sessions;
 use crate::tools::builtin::{Kind, Sandbox};
 use crate::tools::{Runner, Tool};
 use crate::upstream::{Context, News, Server, Status};
-use crate::{Setup, lock, names};
+use crate::{CALLBACK_PATH, Setup, lock, names};
 
 /// The memory budget of one key's requests and streams in progress. Each takes at least a minimum share.
 pub(crate) const MEMORY_BUDGET_BYTES: usize = 512 << 20;
@@ -30,8 +31,18 @@ const QUEUED_NEWS: usize = 256;
 pub struct Site {
     /// The URL at which people reach the server, without a final slash.
     pub public_url: String,
+    /// The address of the console, whose pages connect accounts.
+    pub console: Url,
     /// The server's data folder and config file, which no confined process may see.
     pub protected_paths: Vec<PathBuf>,
+}
+
+impl Site {
+    pub(crate) fn console_url(&self, path: &str) -> Url {
+        let mut url = self.console.clone();
+        url.set_path(path);
+        url
+    }
 }
 
 /// How one MCP server is doing.
@@ -113,6 +124,7 @@ impl Gateway {
             secrets: Arc::clone(&self.secrets),
             news: self.news.clone(),
             secret_paths: secret_paths.clone(),
+            oauth_redirect: self.site.console_url(CALLBACK_PATH),
         };
         let before = self.running();
         let servers = BTreeMap::from_iter(setup.servers.iter().map(|(name, config)| {
@@ -274,6 +286,7 @@ impl Gateway {
                 connection,
                 method: "tools/call",
                 name: Some(upstream_name.to_owned()),
+                end_user: None,
             },
         })
     }

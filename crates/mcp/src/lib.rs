@@ -11,6 +11,7 @@
 //!    sandbox (`tools`). It removes `secrets` from the answer, and records it.
 //! 5. `door::screen` passes the answer through the agent's processors.
 //!
+//! `accounts` holds the OAuth tokens for servers, and `connecting` gets them from people.
 //! `undo` runs the calls that take actions back, and [`bridge`] connects a stdio client to a
 //! running gateway. `sessions` holds the older revision's state, and `names` prefixes each server's
 //! tools. `rpc`, `mirror`, `lines`, `replies`, `listing` and `shapes` hold the protocol's wire
@@ -18,7 +19,9 @@
 
 pub mod bridge;
 
+mod accounts;
 mod config;
+mod connecting;
 mod definition;
 mod dispatch;
 mod door;
@@ -40,7 +43,9 @@ mod written_secrets;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use accounts::User;
 pub use config::{HttpToolConfig, SandboxConfig, ServerConfig};
+pub use connecting::{CALLBACK_PATH, CONNECT_PATH, Connected};
 pub use gateway::{Gateway, Health, Site};
 pub use setup::{Config, Setup};
 pub use written_secrets::written_secrets;

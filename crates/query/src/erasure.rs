@@ -47,14 +47,20 @@ impl Queries<'_> {
         self.gate.catch_up(caller).await;
         let indexed = self.complete_index(caller).await?;
         let admins = self.gate.for_admins();
+        let mut erased = Erased::default();
         let mut pending = match what {
-            Erasable::EndUser(name) => self.sessions_of(caller, name).await?,
+            Erasable::EndUser(name) => {
+                // An end user's credentials are stored under their own tag.
+                erased += admins
+                    .erase_stored(caller, user_tag(&self.gate.tagger(caller), &name))
+                    .await?;
+                self.sessions_of(caller, name).await?
+            }
             Erasable::Session { agent, session } => {
                 BTreeSet::from([session_tag(&self.gate.tagger(caller), &agent, &session)])
             }
         };
         let mut done = BTreeSet::new();
-        let mut erased = Erased::default();
         while let Some(session) = pending.pop_first() {
             let contents = self.contents(caller, session).await?;
             let mut part = admins.erase_events(caller, &contents.events).await?;

@@ -121,6 +121,15 @@ impl Client {
         self.send(self.request(Method::GET, path)?.query(query))
     }
 
+    /// Sends a DELETE with a query, and decodes the JSON answer.
+    pub(crate) fn delete<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: &[(&str, String)],
+    ) -> anyhow::Result<T> {
+        parse(self.send(self.request(Method::DELETE, path)?.query(query))?)
+    }
+
     /// Posts a JSON body and decodes the JSON answer.
     pub(crate) fn post<T: DeserializeOwned>(
         &self,

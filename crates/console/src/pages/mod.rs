@@ -5,6 +5,7 @@ mod action;
 mod actions;
 mod changed_tools;
 mod company;
+mod connect;
 mod decisions;
 mod entry;
 mod halts;
@@ -36,6 +37,8 @@ pub(crate) fn routes() -> Router<Arc<Console>> {
         .route("/sign-in/challenge", post(entry::begin_sign_in))
         .route("/sign-in/company", get(company::begin))
         .route(company::CALLBACK, get(company::finish))
+        .route(wardkey_mcp::CONNECT_PATH, get(connect::begin))
+        .route(wardkey_mcp::CALLBACK_PATH, get(connect::finish))
         .route("/sign-out", post(entry::sign_out))
         .route("/join", get(entry::join_page).post(entry::join))
         .route("/join/invitation", post(entry::invitation))

@@ -38,7 +38,7 @@ pub struct Erased {
     pub other_events: usize,
     /// Texts that sessions were told.
     pub inputs: usize,
-    /// Stored values: history, placeholders and snapshots.
+    /// Stored values: history, placeholders, snapshots and credentials.
     pub stored_values: usize,
     /// Webhooks that had yet to be delivered.
     pub webhooks: usize,

@@ -1,7 +1,8 @@
-//! What the server does on nobody's behalf: deadlines, retention, rollback checks, the outbox
-//! and the record of its config.
+//! What the server does on nobody's behalf: deadlines, retention, rollback checks, the outbox,
+//! credentials for tools, and the record of its config.
 
 mod configs;
+pub(crate) mod credentials;
 mod dispatches;
 pub(crate) mod outbox;
 pub(crate) mod rollback;

@@ -40,8 +40,13 @@ impl Turn {
 
     /// Sets the end user whom the turn is for, if that is known.
     pub fn for_user(self, end_user: Option<String>) -> Result<Self> {
-        limits::label("end_user", &end_user)?;
+        Self::check_end_user(&end_user)?;
         Ok(Self { end_user, ..self })
+    }
+
+    /// Refuses a name that no end user can have.
+    pub fn check_end_user(name: &Option<String>) -> Result<()> {
+        limits::label("end_user", name)
     }
 
     /// Makes the turn's run a sliding window of `window_seconds`, if that is given.

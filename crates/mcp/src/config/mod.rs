@@ -1,6 +1,7 @@
 //! The gateway's part of the config file. `docs/mcp.md` and `docs/sandbox.md` explain each key.
 
 pub(crate) mod http_tool;
+mod oauth;
 mod packages;
 pub(crate) mod sandbox;
 pub(crate) mod server;
@@ -8,6 +9,7 @@ pub(crate) mod text;
 
 pub(crate) use http_tool::Encoding;
 pub use http_tool::HttpToolConfig;
+pub(crate) use oauth::OAuthConfig;
 pub use sandbox::SandboxConfig;
 pub use server::ServerConfig;
 pub(crate) use text::{Text, Texts};

@@ -10,7 +10,7 @@ use wardkey_policy::Place;
 
 use super::sandbox::Confinement;
 use super::text::{ConfigChecker, Text, Texts};
-use super::{MAX_TIMEOUT_SECONDS, packages};
+use super::{MAX_TIMEOUT_SECONDS, OAuthConfig, packages};
 use crate::written_secrets::REMOVED;
 
 const TIMEOUT_SECONDS: u32 = 300;
@@ -32,6 +32,8 @@ pub struct ServerConfig {
     pub(crate) url: Option<Text>,
     #[serde(default, skip_serializing_if = "Texts::is_empty")]
     pub(crate) headers: Texts,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) oauth: Option<OAuthConfig>,
     /// The preset that declares the server's tools, such as `git@1`.
     #[serde(skip_serializing)]
     pub preset: Option<String>,
@@ -65,6 +67,9 @@ impl ServerConfig {
         if let Some(url) = &mut self.url {
             checker.text(&place.key("url"), "", url);
         }
+        if let Some(oauth) = &mut self.oauth {
+            oauth.compile(&place.key("oauth"), checker);
+        }
         if let Some(sandbox) = &mut self.sandbox {
             sandbox.compile(&place.key("sandbox"), checker);
         }
@@ -85,7 +90,21 @@ impl ServerConfig {
                 "give a server either a `command`, as a list of words, or a `url`",
             );
         }
+        let has_authorization = self
+            .headers
+            .keys()
+            .any(|name| name.eq_ignore_ascii_case("authorization"));
         let misplaced = [
+            (
+                "oauth",
+                !has_url && self.oauth.is_some(),
+                "only a server with a `url` takes OAuth",
+            ),
+            (
+                "headers",
+                has_authorization && self.oauth.is_some(),
+                "OAuth sends its own `Authorization`; remove this one",
+            ),
             (
                 "env",
                 has_url && !self.env.is_empty(),

@@ -134,7 +134,7 @@ impl Gateway {
                     context.headers.contains_key(BRIDGE_HEADER),
                 )?;
             }
-            Ok(tool)
+            self.with_users_account(context, &name, tool).await
         };
         self.guard(context, client, (name.clone(), restored), job, find)
             .await
@@ -302,6 +302,7 @@ impl Gateway {
                 connection,
                 method,
                 name,
+                end_user: None,
             },
         })
     }

@@ -2,6 +2,7 @@
 //! a client carries on after a restart, and reconnecting changes neither its session nor its
 //! labels.
 
+mod accounts;
 mod calls;
 mod client;
 pub(crate) mod guarded;

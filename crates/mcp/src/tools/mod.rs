@@ -31,6 +31,8 @@ pub(crate) enum Runner {
         method: &'static str,
         /// What the server calls the tool or the prompt.
         name: Option<String>,
+        /// The end user whose own account the connection has.
+        end_user: Option<String>,
     },
     Http(HttpTool),
     Builtin(Arc<builtin::Sandbox>, builtin::Kind),

@@ -17,6 +17,7 @@ use super::offer::cause;
 use super::stdio::Stdio;
 use super::{Context, Fault, RefreshRequests, Relay};
 use crate::ServerConfig;
+use crate::accounts::Bearer;
 use crate::listing::Listing;
 use crate::mirror::{self, Mirrored};
 use crate::rpc::{self, LEGACY, LEGACY_VERSIONS, MODERN, Note, Reply, code, meta};
@@ -48,6 +49,8 @@ pub(crate) struct Connection {
     /// Why the link has closed. `None` while it is open.
     end: watch::Receiver<Option<String>>,
     is_modern: bool,
+    /// Whether all else needs an end user's own account, which this connection lacks.
+    only_lists_tools: bool,
     /// The result of `initialize` or `server/discover`.
     greeting: Fields,
     ids: AtomicU64,
@@ -60,11 +63,19 @@ impl Connection {
         name: &str,
         config: &ServerConfig,
         context: &Context,
+        bearer: Option<Bearer>,
         news: Relay,
     ) -> Result<Self, String> {
+        let is_per_user = config.oauth.as_ref().is_some_and(|oauth| oauth.per_user);
+        let only_lists_tools = is_per_user
+            && bearer
+                .as_ref()
+                .is_none_or(|bearer| bearer.holder().user.is_none());
         let (end_sender, end) = watch::channel(None);
         let link = match &config.url {
-            Some(url) => Link::Http(Arc::new(Http::new(url, config, context, news, end_sender))),
+            Some(url) => Link::Http(Arc::new(Http::new(
+                url, config, context, bearer, news, end_sender,
+            ))),
             None => Link::Stdio(Arc::new(
                 Stdio::spawn(name, config, context, news, end_sender).await?,
             )),
@@ -76,6 +87,7 @@ impl Connection {
             link,
             end,
             is_modern: false,
+            only_lists_tools,
             greeting: Fields::default(),
             ids,
             calls,
@@ -150,6 +162,11 @@ impl Connection {
         params: Fields,
         extras: RequestExtras,
     ) -> Result<Reply, Fault> {
+        if self.only_lists_tools {
+            return Err(Fault::Unsent(
+                "its server takes only tool calls, each with its end user's own account".to_owned(),
+            ));
+        }
         let busy = || {
             Fault::Unsent("its server has too many calls in progress; try again shortly".to_owned())
         };
@@ -320,9 +337,9 @@ impl Connection {
     }
 
     pub(crate) fn offers(&self, capability: &str) -> bool {
-        self.greeting
-            .or_empty::<Fields>("capabilities")
-            .is_ok_and(|all| all.has(capability))
+        let all = self.greeting.or_empty::<Fields>("capabilities");
+        all.is_ok_and(|all| all.has(capability))
+            && (capability == "tools" || !self.only_lists_tools)
     }
 
     pub(super) fn is_modern(&self) -> bool {

@@ -1,6 +1,6 @@
 //! A server at a URL.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
@@ -13,11 +13,12 @@ use wardkey_http::sse;
 
 use super::connection::answer;
 use super::{Context, Fault, Relay};
+use crate::accounts::{Bearer, Holder};
 use crate::config::{Text, Texts};
 use crate::replies::{ACCEPT_JSON_OR_STREAM, REFUSAL_STATUSES, Replies};
 use crate::rpc::{Message, Note, Reply};
 use crate::secrets::Secrets;
-use crate::{MAX_NOTE_BYTES, ServerConfig, mirror};
+use crate::{MAX_NOTE_BYTES, ServerConfig, lock, mirror};
 
 /// The time limit for sending a message that gets no answer.
 const SEND_TIMEOUT: Duration = Duration::from_secs(10);
@@ -26,6 +27,12 @@ pub(super) struct Http {
     url: Text,
     headers: Texts,
     secrets: Arc<Secrets>,
+    /// Present if the server takes OAuth.
+    bearer: Option<Bearer>,
+    /// The access token that was last sent.
+    token: Mutex<Option<String>>,
+    /// The access tokens that have been sent, which are removed from all that the server says.
+    sent_tokens: Secrets,
     news: Relay,
     end: watch::Sender<Option<String>>,
     /// The session id that `initialize` settled.
@@ -39,6 +46,7 @@ impl Http {
         url: &Text,
         config: &ServerConfig,
         context: &Context,
+        bearer: Option<Bearer>,
         news: Relay,
         end: watch::Sender<Option<String>>,
     ) -> Self {
@@ -49,6 +57,9 @@ impl Http {
             url,
             headers,
             secrets,
+            bearer,
+            token: Mutex::default(),
+            sent_tokens: Secrets::default(),
             news,
             end,
             session: OnceLock::new(),
@@ -69,10 +80,8 @@ impl Http {
         relay: Option<Relay>,
     ) -> Result<Reply, Fault> {
         let response = self
-            .post(frame)?
-            .headers(headers)
-            .send()
-            .await
+            .authorized(|| Ok(self.post(frame)?.headers(headers.clone())))
+            .await?
             .map_err(|error| {
                 let is_unreachable = error.is_connect();
                 let cause = Fault::from(error);
@@ -87,7 +96,10 @@ impl Http {
             return Err(self.give_up("its server has ended the session; try again".to_owned()));
         }
         if REFUSAL_STATUSES.contains(&status) {
-            return Err(Fault::Unsent(format!("its server answered HTTP {status}")));
+            let remedy = self.remedy(&response);
+            return Err(Fault::Unsent(format!(
+                "its server answered HTTP {status}{remedy}"
+            )));
         }
         if let Some(session) = response
             .headers()
@@ -117,16 +129,21 @@ impl Http {
     }
 
     pub(super) async fn send(&self, frame: &Fields) -> Result<(), Fault> {
-        self.post(frame)?.timeout(SEND_TIMEOUT).send().await?;
+        self.authorized(|| Ok(self.post(frame)?.timeout(SEND_TIMEOUT)))
+            .await??;
         Ok(())
     }
 
     /// Reads the stream of a session until it breaks. Says whether it may be opened again.
     pub(super) async fn listen(&self) -> bool {
-        let Ok(request) = self.request(Method::GET) else {
+        let request = || self.request(Method::GET).map_err(Fault::Unsent);
+        let Ok(sent) = self
+            .authorized(|| Ok(request()?.header(ACCEPT, sse::MEDIA_TYPE)))
+            .await
+        else {
             return true;
         };
-        match request.header(ACCEPT, sse::MEDIA_TYPE).send().await {
+        match sent {
             Ok(response) if response.status().is_success() => {
                 let _ = self.follow(response, None, None).await;
             }
@@ -144,7 +161,13 @@ impl Http {
         relay: Option<Relay>,
     ) -> Result<Option<Reply>, String> {
         let mut replies = Replies::new(response);
-        while let Some(bytes) = replies.next().await? {
+        while let Some(mut bytes) = replies.next().await? {
+            if self.bearer.is_some() {
+                bytes = self
+                    .sent_tokens
+                    .scrub(String::from_utf8_lossy(&bytes).into_owned())
+                    .into();
+            }
             match Message::parse(&bytes) {
                 Ok(Message::Response { id, reply })
                     if awaited.is_some() && id.as_u64() == awaited =>
@@ -167,6 +190,68 @@ impl Http {
             }
         }
         Ok(None)
+    }
+
+    /// Sends a request with the account's token, if the server takes one. A server that refuses the token
+    /// has not acted, so the request is sent once more with a new one.
+    async fn authorized(
+        &self,
+        build: impl Fn() -> Result<RequestBuilder, Fault>,
+    ) -> Result<reqwest::Result<Response>, Fault> {
+        let token = self.token(None).await?;
+        let sent = with_token(build()?, token.as_ref()).send().await;
+        let is_refused = sent
+            .as_ref()
+            .is_ok_and(|response| response.status() == StatusCode::UNAUTHORIZED);
+        if !is_refused || token.is_none() {
+            return Ok(sent);
+        }
+        match self.token(token).await? {
+            Some(renewed) => Ok(build()?.bearer_auth(renewed).send().await),
+            None => Ok(sent),
+        }
+    }
+
+    /// The token to send. A server may list its tools to anybody, so its own account can do without.
+    async fn token(&self, rejected: Option<String>) -> Result<Option<String>, Fault> {
+        let Some(bearer) = &self.bearer else {
+            return Ok(None);
+        };
+        let token = bearer
+            .grant(rejected)
+            .await
+            .map_err(Fault::Unsent)?
+            .map(|grant| grant.access_token);
+        lock(&self.token).clone_from(&token);
+        match &token {
+            Some(token) => self.sent_tokens.learn(token).map_err(Fault::Unsent)?,
+            None if bearer.holder().user.is_some() => {
+                return Err(self.give_up(
+                    "its end user's account is no longer connected; make the call again for a link"
+                        .to_owned(),
+                ));
+            }
+            None => {}
+        }
+        Ok(token)
+    }
+
+    /// What to do about a refusal, as words to follow its status.
+    fn remedy(&self, refusal: &Response) -> String {
+        match (refusal.status(), self.bearer.as_ref().map(Bearer::holder)) {
+            (StatusCode::UNAUTHORIZED, None) => {
+                "; check its `headers`, or give it `oauth = {}` if it takes OAuth".to_owned()
+            }
+            (StatusCode::UNAUTHORIZED, Some(Holder { server, .. }))
+                if lock(&self.token).is_none() =>
+            {
+                format!("; an admin connects its account with `wardkey connect {server}`")
+            }
+            (StatusCode::FORBIDDEN, Some(_)) => {
+                "; the account may lack a right, or `oauth.scopes` a scope".to_owned()
+            }
+            _ => String::new(),
+        }
     }
 
     /// Marks the connection as closed, so that the supervisor connects anew.
@@ -207,7 +292,15 @@ impl Drop for Http {
             .get()
             .and_then(|_| self.request(Method::DELETE).ok());
         if let Some((request, runtime)) = request.zip(Handle::try_current().ok()) {
+            let request = with_token(request, lock(&self.token).as_ref());
             runtime.spawn(request.timeout(SEND_TIMEOUT).send());
         }
+    }
+}
+
+fn with_token(request: RequestBuilder, token: Option<&String>) -> RequestBuilder {
+    match token {
+        Some(token) => request.bearer_auth(token),
+        None => request,
     }
 }

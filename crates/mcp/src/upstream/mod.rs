@@ -1,5 +1,6 @@
 //! The MCP servers behind the gateway. Each has one connection, which Wardkey opens and all agents
-//! share, and a task of its own, so that none can hold up another.
+//! share, and a task of its own, so that none can hold up another. A server that takes each end user's
+//! own account has a connection for each of those too.
 
 mod connection;
 mod http;
@@ -7,21 +8,25 @@ mod offer;
 mod resources;
 mod stdio;
 mod supervisor;
+mod users;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use reqwest::Url;
 use tokio::sync::{broadcast, watch};
 use tokio::time::{Instant, timeout, timeout_at};
 use wardkey_gate::Gate;
 
+use crate::accounts::Authorizer;
 use crate::rpc::Note;
 use crate::secrets::Secrets;
 use crate::{ServerConfig, Task};
 use resources::Resources;
 use supervisor::Supervisor;
+use users::UserConnections;
 
 pub(crate) use connection::{Connection, RequestExtras};
 pub(crate) use offer::Offer;
@@ -81,6 +86,8 @@ pub(crate) struct Context {
     pub(crate) news: broadcast::Sender<News>,
     /// What a confined server must never see.
     pub(crate) secret_paths: Vec<PathBuf>,
+    /// Where an authorization server sends a browser back to.
+    pub(crate) oauth_redirect: Url,
 }
 
 #[derive(Clone)]
@@ -134,6 +141,10 @@ pub(crate) struct Server {
     pub(crate) name: String,
     pub(crate) config: ServerConfig,
     pub(crate) resources: Resources,
+    /// Present if the server takes OAuth.
+    pub(crate) authorizer: Option<Arc<Authorizer>>,
+    users: UserConnections,
+    context: Context,
     state: watch::Receiver<State>,
     refreshes: Arc<RefreshRequests>,
     _supervisor: Task,
@@ -148,10 +159,31 @@ impl Server {
         };
         let (publisher, state) = watch::channel(first);
         let refreshes = Arc::<RefreshRequests>::default();
+        let authorizer = config
+            .url
+            .clone()
+            .zip(config.oauth.clone())
+            .map(|(url, oauth)| {
+                let Context {
+                    gate,
+                    secrets,
+                    oauth_redirect,
+                    ..
+                } = context.clone();
+                Arc::new(Authorizer::new(
+                    name.clone(),
+                    url,
+                    oauth,
+                    oauth_redirect,
+                    gate,
+                    secrets,
+                ))
+            });
         let supervisor = Supervisor {
             name: name.clone(),
             config: config.clone(),
-            context,
+            context: context.clone(),
+            authorizer: authorizer.clone(),
             state: publisher,
             refreshes: Arc::clone(&refreshes),
         };
@@ -159,6 +191,9 @@ impl Server {
             name,
             config,
             resources: Resources::default(),
+            authorizer,
+            users: UserConnections::default(),
+            context,
             state,
             refreshes,
             _supervisor: Task::spawn(supervisor.run()),

@@ -9,11 +9,13 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use wardkey_evidence::visible;
 use wardkey_fields::Fields;
+use wardkey_ledger::Workspace;
 use wardkey_policy::record::Part;
 
 use super::{
     Connection, Context, LIST_WAIT, News, Offer, RefreshRequests, Relay, START_WAIT, State, Status,
 };
+use crate::accounts::{Authorizer, Bearer};
 use crate::rpc::Note;
 use crate::{ServerConfig, Task};
 
@@ -36,6 +38,7 @@ pub(super) struct Supervisor {
     pub(super) name: String,
     pub(super) config: ServerConfig,
     pub(super) context: Context,
+    pub(super) authorizer: Option<Arc<Authorizer>>,
     pub(super) state: watch::Sender<State>,
     pub(super) refreshes: Arc<RefreshRequests>,
 }
@@ -85,9 +88,20 @@ impl Supervisor {
         if !differing.map_err(|error| error.to_string())?.is_empty() {
             return Ok(());
         }
+        let bearer = self
+            .authorizer
+            .as_ref()
+            .map(|authorizer| Bearer::new(authorizer, &Workspace::default(), None))
+            .transpose()?;
         let opening = timeout(
             HANDSHAKE_TIMEOUT,
-            Connection::open(&self.name, &self.config, &self.context, self.relay()),
+            Connection::open(
+                &self.name,
+                &self.config,
+                &self.context,
+                bearer,
+                self.relay(),
+            ),
         );
         let connection = Arc::new(
             opening

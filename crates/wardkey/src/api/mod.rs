@@ -2,6 +2,7 @@
 //! own.
 
 pub(crate) mod action;
+pub(crate) mod connections;
 pub(crate) mod definitions;
 pub(crate) mod drafts;
 pub(crate) mod erasures;
@@ -86,6 +87,7 @@ pub(crate) fn router(
         .merge(pipelines::routes())
         .merge(mcp::routes())
         .merge(tools::routes())
+        .merge(connections::routes())
         .merge(undo::routes())
         .merge(reading::routes())
         .merge(runs::routes())

@@ -1,6 +1,7 @@
 //! The command line: parses the arguments, runs the command, and turns its error into an exit code.
 
 mod actions;
+mod connect;
 mod copies;
 mod definitions;
 mod demo;
@@ -71,6 +72,8 @@ enum Command {
     Mcp(mcp::Mcp),
     /// List the MCP servers' tools, and read and approve their changes
     Tools(tools::ToolsCommand),
+    /// Print the link that connects an account at an MCP server with OAuth, or list or remove such accounts
+    Connect(connect::Connect),
     /// Make, list and revoke keys
     #[command(subcommand)]
     Key(keys::KeyCommand),
@@ -156,6 +159,7 @@ pub(crate) fn run() -> ExitCode {
         Command::Presets(presets) => presets.run(out),
         Command::Mcp(mcp) => mcp.run(),
         Command::Tools(command) => command.run(out),
+        Command::Connect(connect) => connect.run(out),
         Command::Undo(undo) => undo.run(out),
         Command::Key(command) => command.run(out),
         Command::Invite(invite) => invite.run(out),

@@ -79,6 +79,7 @@ impl Server {
         let status = Arc::new(Status::new(observe::metrics()?));
         let site = Site {
             public_url: public_url.to_owned(),
+            console: console.url("/"),
             protected_paths: vec![data.clone(), settings.config.clone()],
         };
         let location = settings.storage.location()?;

@@ -242,6 +242,13 @@ fn each_route_admits_only_its_roles() {
             "admin",
             json!({ "end_user": "nobody" }),
         ),
+        ("GET /v1/connections", "admin", json!({})),
+        (
+            "POST /v1/connections/{name}",
+            "agent admin",
+            json!({ "end_user": "kim" }),
+        ),
+        ("DELETE /v1/connections/{name}", "admin", json!({})),
         ("GET /v1/runs", staff, json!({})),
         ("GET /v1/export/actions.zip", staff, json!({})),
         ("GET /v1/export/actions.csv", staff, json!({})),

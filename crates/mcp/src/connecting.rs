@@ -1,0 +1,344 @@
+//! Connects accounts by a link, lists them and removes them.
+
+use std::sync::Arc;
+
+use reqwest::Url;
+use wardkey_evidence::{Hash, Timestamp};
+use wardkey_gate::{Caller, GateError, Turn};
+use wardkey_ledger::Workspace;
+use wardkey_oauth::{Callback, Error, Request};
+use wardkey_policy::Permission;
+
+use crate::Gateway;
+use crate::accounts::{Account, Authorizer, Bearer, Grant, Holder, User};
+use crate::upstream::Server;
+
+/// The path of the page that a link leads to.
+pub const CONNECT_PATH: &str = "/connect";
+/// The path to which an authorization server sends a browser back.
+pub const CALLBACK_PATH: &str = "/connect/callback";
+const LINK_SECONDS: u32 = 10 * 60;
+
+/// An account that is connected, or that a link would connect.
+pub struct Connected {
+    /// The server's name in the config.
+    pub server: String,
+    /// Absent: the account is the server's own.
+    pub user: Option<User>,
+    /// When the account was connected, if it is.
+    pub since: Option<Timestamp>,
+}
+
+impl From<Account> for Connected {
+    fn from(Account { holder, grant, .. }: Account) -> Self {
+        Self {
+            server: holder.server,
+            user: holder.user,
+            since: grant.map(|grant| grant.connected_at),
+        }
+    }
+}
+
+/// A link that can still be used.
+struct Link {
+    workspace: Workspace,
+    secret: Hash,
+    account: Account,
+    server: Arc<Server>,
+    authorizer: Arc<Authorizer>,
+}
+
+fn refusal(error: Error) -> GateError {
+    match error {
+        Error::Unavailable(why) => GateError::ProviderDown(why),
+        refused => GateError::Conflict(format!("the account cannot be connected: {refused}")),
+    }
+}
+
+fn no_link() -> GateError {
+    GateError::NotFound("this link has been used, has expired or is cut short; ask for another")
+}
+
+impl Gateway {
+    /// A link by which `end_user` connects their account at `server` for `agent`, which is the caller unless
+    /// that is an admin. With no end user, an admin gets the link for the server's own account.
+    pub async fn connection_link(
+        &self,
+        caller: &Caller,
+        server: &str,
+        agent: Option<String>,
+        end_user: Option<String>,
+    ) -> Result<Url, GateError> {
+        let (agent, end_user) = self.confine(caller, agent, end_user).await?;
+        let (_, authorizer) = self.oauth_server(server)?;
+        let invalid = |why: &str| Err(GateError::Invalid(why.to_owned()));
+        let user = match (agent, end_user) {
+            (_, Some(_)) if !authorizer.config.per_user => {
+                return invalid(
+                    "all share one account at that server; leave `end_user` out, or set `oauth.per_user`",
+                );
+            }
+            (Some(agent), Some(name)) => Some(User { agent, name }),
+            (None, None) if authorizer.config.client_credentials => {
+                return invalid("that server's own account is its client, so nobody connects it");
+            }
+            (None, None) => None,
+            _ => return invalid("give `agent` and `end_user` together"),
+        };
+        let bearer =
+            Bearer::new(&authorizer, caller.workspace(), user).map_err(GateError::Conflict)?;
+        self.link_for(&bearer).await
+    }
+
+    /// The link of an account. It stays the same until it is used or expires.
+    pub(crate) async fn link_for(&self, bearer: &Bearer) -> Result<Url, GateError> {
+        let (holder, fresh) = (bearer.holder().clone(), wardkey_ledger::random()?);
+        let open = move |account: &mut Option<Account>, now: Timestamp| {
+            let account = account.get_or_insert_with(|| Account::new(holder));
+            let secret = account
+                .link
+                .filter(|(_, end)| now < *end)
+                .map_or(fresh, |(secret, _)| secret);
+            account.link = Some((secret, now.plus_seconds(LINK_SECONDS)));
+            secret
+        };
+        let secret = self
+            .gate
+            .for_server()
+            .change_credential(&bearer.slot, open)
+            .await?;
+        let mut url = self.site.console_url(CONNECT_PATH);
+        url.query_pairs_mut().append_pair(
+            "link",
+            &format!("{}.{}.{secret}", bearer.slot.workspace, bearer.slot.tag),
+        );
+        Ok(url)
+    }
+
+    /// Whose account `link` would connect, and where the browser that has `seed` grants it.
+    pub async fn begin_connection(
+        &self,
+        link: &str,
+        seed: &Hash,
+    ) -> Result<(Connected, Url), GateError> {
+        let link = self.open_link(link).await?;
+        let url = link
+            .authorizer
+            .authorization_url(&self.request(&link, seed))
+            .await
+            .map_err(refusal)?;
+        Ok((link.account.into(), url))
+    }
+
+    /// Takes the authorization server's answer to that browser, and uses the link up.
+    pub async fn finish_connection(
+        &self,
+        link: &str,
+        seed: &Hash,
+        callback: Callback,
+    ) -> Result<Connected, GateError> {
+        let link = self.open_link(link).await?;
+        let (issuer, tokens) = link
+            .authorizer
+            .redeem(&self.request(&link, seed), callback)
+            .await
+            .map_err(refusal)?;
+        let connect = move |account: &mut Option<Account>, now| {
+            let account = account.as_mut().filter(|account| {
+                account
+                    .link
+                    .is_some_and(|(secret, _)| secret == link.secret)
+            })?;
+            *account = Account {
+                grant: Some(Grant::new(issuer, tokens, None, now)),
+                ..Account::new(account.holder.clone())
+            };
+            Some(account.clone())
+        };
+        let slot = link.account.holder.slot(&self.gate, &link.workspace);
+        let account = self
+            .gate
+            .for_server()
+            .change_credential(&slot, connect)
+            .await?
+            .ok_or_else(no_link)?;
+        if account.holder.user.is_none() {
+            link.server.reconsider().await;
+        }
+        Ok(account.into())
+    }
+
+    /// The connected accounts of an end user, or else the servers' own.
+    pub async fn connections(
+        &self,
+        caller: &Caller,
+        agent: Option<String>,
+        end_user: Option<String>,
+    ) -> Result<Vec<Connected>, GateError> {
+        let accounts = self.accounts(caller, agent, end_user).await?.into_iter();
+        Ok(accounts
+            .filter(|account| account.grant.is_some())
+            .map(Connected::from)
+            .collect())
+    }
+
+    /// Removes those accounts at `server`, with their links. Gives each that was connected, and whether its
+    /// authorization server has revoked its tokens too.
+    pub async fn disconnect(
+        &self,
+        caller: &Caller,
+        server: &str,
+        agent: Option<String>,
+        end_user: Option<String>,
+    ) -> Result<Vec<(Connected, bool)>, GateError> {
+        let authorizer = self
+            .oauth_server(server)
+            .ok()
+            .map(|(_, authorizer)| authorizer);
+        let mut removed = Vec::new();
+        for Account { holder, .. } in self.accounts(caller, agent, end_user).await? {
+            if holder.server != server {
+                continue;
+            }
+            let slot = holder.slot(&self.gate, caller.workspace());
+            let taken = self
+                .gate
+                .for_server()
+                .change_credential(&slot, |account: &mut Option<Account>, _| account.take());
+            let Some(account) = taken.await?.filter(|account| account.grant.is_some()) else {
+                continue;
+            };
+            let is_revoked = match authorizer.as_ref().zip(account.grant.as_ref()) {
+                Some((authorizer, grant)) => authorizer.revoke(grant).await,
+                None => false,
+            };
+            removed.push((account.into(), is_revoked));
+        }
+        Ok(removed)
+    }
+
+    /// Makes Wardkey register itself anew at a server's authorization server, which has forgotten it.
+    pub async fn forget_registration(
+        &self,
+        caller: &Caller,
+        server: &str,
+    ) -> Result<(), GateError> {
+        self.confine(caller, None, None).await?;
+        self.oauth_server(server)?
+            .1
+            .forget_registration()
+            .await
+            .map_err(refusal)
+    }
+
+    async fn accounts(
+        &self,
+        caller: &Caller,
+        agent: Option<String>,
+        end_user: Option<String>,
+    ) -> Result<Vec<Account>, GateError> {
+        let (agent, end_user) = self.confine(caller, agent, end_user).await?;
+        let mut accounts: Vec<Account> = self
+            .gate
+            .for_server()
+            .credentials(caller.workspace(), end_user.as_deref())
+            .await?;
+        accounts.retain(|account| {
+            agent.is_none()
+                || account.holder.user.as_ref().map(|user| &user.agent) == agent.as_ref()
+        });
+        Ok(accounts)
+    }
+
+    /// The agent and the end user whose accounts a request may be about. An agent reaches only those of its
+    /// own end users, and only the operator's admins reach a server's own.
+    async fn confine(
+        &self,
+        caller: &Caller,
+        agent: Option<String>,
+        end_user: Option<String>,
+    ) -> Result<(Option<String>, Option<String>), GateError> {
+        let end_user = caller.end_user(end_user)?;
+        Turn::check_end_user(&end_user)?;
+        let agent = if caller.may(Permission::Act) && end_user.is_some() {
+            let own = &caller.key().name;
+            if agent.is_some_and(|agent| agent != *own) {
+                return Err(GateError::Invalid(
+                    "an agent reaches only its own accounts; leave `agent` out".to_owned(),
+                ));
+            }
+            Some(own.clone())
+        } else {
+            caller.require(Permission::Administer)?;
+            agent
+        };
+        let is_operators = *caller.workspace() == Workspace::default();
+        if !(is_operators || end_user.is_some() && self.runtime.admits(caller.workspace())) {
+            return Err(GateError::NotOperator("connect that account"));
+        }
+        self.gate.confirm(caller).await?;
+        Ok((agent, end_user))
+    }
+
+    fn oauth_server(&self, name: &str) -> Result<(Arc<Server>, Arc<Authorizer>), GateError> {
+        let server = self.running().servers.get(name).cloned();
+        let authorizer = server.as_ref().and_then(|server| server.authorizer.clone());
+        server.zip(authorizer).ok_or(GateError::NotFound(
+            "no server of that name has `oauth` in its section; `wardkey tools` lists the servers",
+        ))
+    }
+
+    async fn open_link(&self, link: &str) -> Result<Link, GateError> {
+        let parse = || {
+            let (workspace, rest) = link.split_once('.')?;
+            let (tag, secret) = rest.split_once('.')?;
+            Some((
+                workspace.parse::<Workspace>().ok()?,
+                tag.parse().ok()?,
+                secret.parse::<Hash>().ok()?,
+            ))
+        };
+        let (workspace, tag, secret) = parse().ok_or_else(no_link)?;
+        let (account, now) = self
+            .gate
+            .for_server()
+            .credential::<Account>(&workspace, &tag)
+            .await?;
+        let is_it = |(stored, end): (Hash, Timestamp)| {
+            Hash::of(stored.as_bytes()) == Hash::of(secret.as_bytes()) && now < end
+        };
+        let account = account
+            .filter(|account| account.link.is_some_and(is_it))
+            .ok_or_else(no_link)?;
+        let Holder { server, user, .. } = &account.holder;
+        let (server, authorizer) = self.oauth_server(server)?;
+        if authorizer.holder(user.clone()).map_err(refusal)? != account.holder {
+            return Err(no_link());
+        }
+        Ok(Link {
+            workspace,
+            secret,
+            account,
+            server,
+            authorizer,
+        })
+    }
+
+    /// The state and the secret of PKCE, which bind an answer to one link and one browser.
+    fn request(&self, link: &Link, seed: &Hash) -> Request {
+        let tagger = self.gate.ledger.tagger(&link.workspace);
+        let derive = |name: &str| {
+            tagger
+                .tag(
+                    "connection",
+                    &[name.as_bytes(), link.secret.as_bytes(), seed.as_bytes()],
+                )
+                .to_string()
+        };
+        Request {
+            state: derive("state"),
+            verifier: derive("verifier"),
+            nonce: None,
+        }
+    }
+}
