@@ -268,6 +268,40 @@ scenario_witnesses() {
   # <- trust.md: --witnesses
 }
 
+scenario_limited_keys() {
+  shop
+  act refund '{"order": "A-1", "amount": 15}'
+  # <- identity.md: wardkey invite
+  # <- identity.md: --expires-at
+  has 2099-04-01 wardkey key list
+  printf '%s\n' '[tools.refund]' '[[rules]]' 'id = "all"' 'tools = ["refund"]' 'then = "allow"' >draft.toml
+  # <- identity.md: --role deployer
+  echo '[tools.refund]' >draft.toml
+  if WARDKEY_KEY=$DEPLOY_KEY wardkey policy try draft.toml --fail-on-change; then false; fi
+}
+
+# The links are only made here. tests/identity opens them.
+scenario_connections() {
+  # tracker.toml <- identity.md: [mcp.tracker]
+  # calendar.toml <- identity.md: [mcp.calendar]
+  sed -E 's|https://\w+.example.com|http://127.0.0.1:7342|' tracker.toml calendar.toml >wardkey.toml
+  wardkey serve && as_admin
+  {
+    # <- identity.md: wardkey connect tracker
+    # <- identity.md: wardkey connect calendar
+  } >printed
+  has 2 grep -c '/connect?link=' printed
+}
+
+scenario_locked_keys() {
+  wardkey init && wardkey serve
+  kill $! && wait $!
+  printf '#!/bin/sh\necho %s\n' "$(openssl rand -hex 32)" >bin/vault && chmod +x bin/vault
+  # <- identity.md: wardkey lock
+  has admin wardkey key list
+  if grep -rF "$WARDKEY_KEY" wardkey-data; then false; fi
+}
+
 scenario_loopgrid() {
   configure
   curl() { command curl --fail-with-body "$@" >answer; }
