@@ -32,7 +32,8 @@ const declining = new WeakSet();
 /**
  * A page with its own cookies and authenticator, for the length of the test `t`.
  * The test fails if the page does anything that the console never should.
- * The `server` may have `browserOptions`, for Playwright's context.
+ * The `server` may have `browserOptions`, for Playwright's context, and `otherOrigins` that the page
+ * may visit.
  */
 export async function visitor(t, server) {
   const context = await browser.newContext({ baseURL: server.origin, ...server.browserOptions });
@@ -49,8 +50,10 @@ export async function visitor(t, server) {
     ),
   );
   context.on("weberror", (failure) => troubles.push(`script: ${failure.error()}`));
+  const origins = [server.origin, ...(server.otherOrigins ?? [])];
   context.on("request", (request) => {
-    if (new URL(request.url()).origin !== server.origin) troubles.push(`request: ${request.url()}`);
+    if (!origins.includes(new URL(request.url()).origin))
+      troubles.push(`request: ${request.url()}`);
   });
   context.on("dialog", (dialog) => {
     if (dialog.type() !== "confirm") troubles.push(`dialog: ${dialog.message()}`);
