@@ -74,7 +74,6 @@ impl Location {
 impl Ledger {
     /// Opens the ledger to serve it, or makes one. The time taken does not grow with its size.
     pub fn open(location: &Location) -> Result<Self> {
-        location.secrets().require_lock()?;
         on_new_thread(|| {
             let node = u64::from_be_bytes(random_bytes()?);
             let watchers = Watchers::new();

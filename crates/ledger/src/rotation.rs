@@ -5,7 +5,7 @@
 //! again finishes it.
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -44,13 +44,18 @@ impl Rotation {
     /// one.
     pub fn open(location: &Location, kind: KeyKind) -> std::result::Result<Self, OpenError> {
         let ledger = Arc::new(Ledger::open_for_command(location)?);
-        let lock = lock_file(&location.folder, "rotation.lock")?;
+        let lock = Self::exclude(&location.folder)?;
         Ok(Self {
             secrets: Secrets::read(&ledger.shared.keyring.file)?,
             ledger,
             kind,
             _lock: lock,
         })
+    }
+
+    /// Keeps any other change of the keys in `folder` out, until the returned file is dropped.
+    pub fn exclude(folder: &Path) -> std::result::Result<File, OpenError> {
+        lock_file(folder, "rotation.lock")
     }
 
     /// Whether the secrets file has the new key.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 use serde_json::json;
-use wardkey_ledger::KeyFile;
+use wardkey_ledger::{KeyFile, Rotation};
 
 use super::output::Output;
 use crate::server::{Storage, admin_key, unlock};
@@ -31,6 +31,7 @@ impl Lock {
         )?)?);
         let old_key = self.old_command.as_deref().map(unlock::key).transpose()?;
         let folder = &self.storage.data;
+        let _no_rotation = Rotation::exclude(folder)?;
         let mut files = Vec::new();
         for entry in std::fs::read_dir(folder)
             .with_context(|| format!("cannot read {}; check --data", folder.display()))?

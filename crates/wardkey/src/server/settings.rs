@@ -93,6 +93,7 @@ impl Storage {
             unlock::key
         };
         location.unlock_key = self.unlock_command.as_deref().map(key).transpose()?;
+        location.secrets().require_lock()?;
         Ok(location)
     }
 }

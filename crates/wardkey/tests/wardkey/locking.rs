@@ -35,6 +35,9 @@ fn locked() -> (Server, Vec<String>) {
     );
     server.write("vault", format!("{SECRET}\r\n"));
     with(&server, VAULT, "serve --listen 127.0.0.1:0").says(2, "run `wardkey lock`");
+    for command in ["rotate payload --prepare", "backup early"] {
+        with(&server, VAULT, command).says(1, "run `wardkey lock`");
+    }
     with(&server, VAULT, "lock").says(0, "are locked");
     server.crash();
     (server, keys)
