@@ -55,6 +55,12 @@ export async function readInvitation(form) {
   (invitation.name === null ? form.elements.name : form.querySelector("button")).focus();
 }
 
+/** Leaves for the page that was asked for before the sign-in. */
+function goOn() {
+  const next = new URL(new URLSearchParams(location.search).get("next") ?? "/", location.origin);
+  location.replace(next.origin === location.origin ? next : "/");
+}
+
 export const flows = {
   async join({ name }) {
     const { response, rawId } = await usePasskey("create", {
@@ -75,13 +81,12 @@ export const flows = {
         authenticator_data: toBase64(response.getAuthenticatorData()),
       },
     });
-    location.replace("/");
+    goOn();
   },
 
   async signIn() {
     const { knock, challenge, site } = await (await ask("/sign-in/challenge", {})).json();
     await ask("/sign-in", { knock, ...(await sign(challenge, site)) });
-    const next = new URL(new URLSearchParams(location.search).get("next") ?? "/", location.origin);
-    location.replace(next.origin === location.origin ? next : "/");
+    goOn();
   },
 };

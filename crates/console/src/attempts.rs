@@ -20,26 +20,29 @@ const MAX_ADDRESSES: usize = 100_000;
 #[derive(Clone, Copy, Debug)]
 pub struct Peer(pub IpAddr);
 
-/// For each address, when its window began and how many of its attempts have not succeeded.
+/// An address, and whether it connects an account. End users' slips must not keep reviewers out.
+type Source = (IpAddr, bool);
+
+/// For each source, when its window began and how many of its attempts have not succeeded.
 #[derive(Default)]
-pub(crate) struct Attempts(Mutex<HashMap<IpAddr, (Instant, u32)>>);
+pub(crate) struct Attempts(Mutex<HashMap<Source, (Instant, u32)>>);
 
 impl Attempts {
-    fn lock(&self) -> MutexGuard<'_, HashMap<IpAddr, (Instant, u32)>> {
+    fn lock(&self) -> MutexGuard<'_, HashMap<Source, (Instant, u32)>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 /// One attempt. It counts from the start, so that many at once gain nothing, until it is known to
 /// have succeeded.
-pub(crate) struct Attempt(Arc<Console>, IpAddr);
+pub(crate) struct Attempt(Arc<Console>, Source);
 
 impl Attempt {
     /// Takes the attempt off its address's count.
     pub(crate) fn succeeded(self) {
-        let Self(console, address) = self;
+        let Self(console, source) = self;
         let mut all = console.attempts.lock();
-        if let Some((_, count)) = all.get_mut(&address) {
+        if let Some((_, count)) = all.get_mut(&source) {
             *count = count.saturating_sub(1);
         }
     }
@@ -66,11 +69,15 @@ impl FromRequestParts<Arc<Console>> for Attempt {
             Some(IpAddr::V6(ip)) => Ipv6Addr::from_bits(ip.to_bits() >> 64 << 64).into(),
             other => other.unwrap_or(Ipv6Addr::UNSPECIFIED.into()),
         };
+        let source = (
+            address,
+            parts.uri.path().starts_with(wardkey_mcp::CONNECT_PATH),
+        );
         let mut all = console.attempts.lock();
         if all.len() == MAX_ADDRESSES {
             all.clear();
         }
-        let (began, count) = all.entry(address).or_insert_with(|| (Instant::now(), 0));
+        let (began, count) = all.entry(source).or_insert_with(|| (Instant::now(), 0));
         if began.elapsed() > WINDOW {
             (*began, *count) = (Instant::now(), 0);
         }
@@ -81,6 +88,6 @@ impl FromRequestParts<Arc<Console>> for Attempt {
             ));
         }
         *count += 1;
-        Ok(Self(Arc::clone(console), address))
+        Ok(Self(Arc::clone(console), source))
     }
 }

@@ -113,7 +113,7 @@ impl Person {
         let passkey = key.account.as_ref().map(|account| &account.passkey);
         let is_shown = |listed: Section| match listed {
             Section::Decisions => self.loopgrid().is_some(),
-            Section::Pipelines | Section::Policy => self.may(Permission::ReadAll),
+            Section::Pipelines | Section::Policy | Section::Keys => self.may(Permission::ReadAll),
             _ => true,
         };
         document(
@@ -167,7 +167,8 @@ pub(crate) fn failure(Fault { status, message }: &Fault, path: &str) -> Response
         ))
         .into_response();
     }
-    let title = if *status == StatusCode::NOT_FOUND {
+    let is_for_end_user = path.starts_with(wardkey_mcp::CONNECT_PATH);
+    let title = if *status == StatusCode::NOT_FOUND && !is_for_end_user {
         "Not found"
     } else {
         "That did not work"
@@ -176,7 +177,7 @@ pub(crate) fn failure(Fault { status, message }: &Fault, path: &str) -> Response
         *status,
         bare(
             title,
-            html! { p { (text(message)) } a.button href="/" { "Go to the inbox" } },
+            html! { p { (text(message)) } @if path.starts_with("/sign-in") { a.button href="/sign-in" { "Go to the sign-in page" } } @else if !is_for_end_user { a.button href="/" { "Go to the inbox" } } },
         ),
     )
         .into_response()

@@ -30,6 +30,14 @@ pub enum GateError {
     /// The company's identity provider cannot be used, for this reason.
     #[error("the identity provider cannot be used: {0}")]
     ProviderDown(String),
+    /// A token lacks this scope.
+    #[error("the token lacks the scope `{0}`; ask the provider for one that has it")]
+    MissingScope(String),
+    /// The token may be in its end user's hands.
+    #[error(
+        "an end user's token may not {0}; if only a host of yours has it, set `host = true` for its agent under [identity.agents]"
+    )]
+    NotHost(&'static str),
     /// The request names another end user than its token does.
     #[error("the token names another end user than the request; leave `end_user` out")]
     OtherEndUser,
@@ -96,11 +104,13 @@ impl GateError {
             }
             Self::Forbidden(..)
             | Self::Limited(_)
+            | Self::NotHost(_)
             | Self::OtherEndUser
             | Self::SelfReview
             | Self::NotAsked(_)
             | Self::Passkey(_)
             | Self::NotOperator(_) => (StatusCode::FORBIDDEN, "forbidden"),
+            Self::MissingScope(_) => (StatusCode::FORBIDDEN, "insufficient_scope"),
             Self::ForeignSession => (StatusCode::FORBIDDEN, "foreign_session"),
             // Clients would retry a 429.
             Self::OverBudget(_) | Self::Reserved(_) => (StatusCode::BAD_REQUEST, "over_budget"),

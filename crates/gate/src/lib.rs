@@ -62,6 +62,7 @@ pub use controls::policies::ActivePolicy;
 pub use error::GateError;
 pub use gate::Gate;
 pub use gate::actions::{Filter, MAX_WAIT};
+pub use gate::authentication::Token;
 pub use identity::caller::Caller;
 pub use identity::keys::{Account, Key, Rights, Secret, has_admin};
 pub use people::PeopleOperations;

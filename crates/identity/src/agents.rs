@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use wardkey_gate::{Caller, Gate, GateError};
+use wardkey_gate::{Caller, Gate, GateError, Token};
 use wardkey_policy::record::CompanyIdentity;
 
 use crate::config::{ANY_CLIENT, TokenAgent};
@@ -19,19 +19,19 @@ impl Provider {
         !self.config.agents.is_empty()
     }
 
-    /// The agent that `token` stands for, at the server whose public URL this is.
+    /// The agent that `token` stands for. Unless the config names an audience, the token must be for one of
+    /// `resources`.
     pub async fn authenticate(
         &self,
         gate: &Gate,
         token: &str,
-        public_url: &str,
+        resources: Vec<String>,
     ) -> Result<Caller, GateError> {
-        let audiences = match &self.config.audience {
-            Some(audience) => vec![audience.clone()],
-            None => ["/mcp", "", "/"]
-                .map(|path| format!("{public_url}{path}"))
-                .into(),
-        };
+        let audiences = self
+            .config
+            .audience
+            .clone()
+            .map_or(resources, |audience| vec![audience]);
         let metadata = self.metadata().await?;
         let claims = self
             .keys
@@ -55,7 +55,7 @@ impl Provider {
             .iter()
             .find(|scope| !granted.contains(scope.as_str()))
         {
-            return Err(GateError::BadToken(format!("it lacks the scope `{scope}`")));
+            return Err(GateError::MissingScope(scope.clone()));
         }
         let end_user = agent
             .end_user_claim
@@ -67,8 +67,14 @@ impl Provider {
             subject: entry.clone(),
             groups: BTreeSet::new(),
         };
-        gate.authenticate_token(name, identity, end_user.map(str::to_owned))
-            .await
+        gate.authenticate_token(Token {
+            agent: name.clone(),
+            client: identity,
+            generation: agent.generation,
+            end_user: end_user.map(str::to_owned),
+            is_with_host: agent.host,
+        })
+        .await
     }
 
     /// The agent that lists `client`, with its name and that entry.

@@ -13,13 +13,13 @@ const MAX_SESSION_MINUTES: u32 = 12 * 60;
 pub(crate) const ANY_CLIENT: &str = "*";
 
 /// The company's identity provider.
-#[derive(Deserialize, JsonSchema)]
+#[derive(PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "Identity")]
 pub struct Config {
     /// The provider's URL, as its tokens name it.
     pub(crate) issuer: String,
-    /// Whom an agent's token must be for. The default is this server's public URL, with or without `/mcp`.
+    /// Whom an agent's token must be for. The default is this server's public URL. A token for that with `/mcp` opens only MCP.
     pub(crate) audience: Option<String>,
     pub(crate) people: Option<People>,
     /// The agents that may present a token, by name.
@@ -28,7 +28,7 @@ pub struct Config {
 }
 
 /// How people sign in to the console.
-#[derive(Deserialize, JsonSchema)]
+#[derive(PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct People {
     pub(crate) client_id: String,
@@ -51,7 +51,7 @@ pub(crate) struct People {
     pub(crate) groups: BTreeMap<String, Membership>,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Membership {
     pub(crate) role: Role,
@@ -59,13 +59,19 @@ pub(crate) struct Membership {
     pub(crate) agents: Option<BTreeSet<String>>,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct TokenAgent {
     /// The provider's clients that act as this agent. `*` is any that no other agent names.
     pub(crate) client_ids: BTreeSet<String>,
     /// The claim that names the end user. Leave it out for a client that acts in its own name.
     pub(crate) end_user_claim: Option<String>,
+    /// Whether only a host of yours has the tokens, and never their end users. It may then state `authority` and `context`.
+    #[serde(default)]
+    pub(crate) host: bool,
+    /// Raise this to admit a client again whose key was revoked.
+    #[serde(default)]
+    pub(crate) generation: u32,
     /// The scopes that a token must have.
     #[serde(default)]
     pub(crate) scopes: BTreeSet<String>,

@@ -31,14 +31,18 @@ pub struct Provider {
 }
 
 impl Identity {
-    /// Serves later requests by `config`.
+    /// Serves later requests by `config`. If that is as before, what has been fetched is kept.
     pub fn configure(&self, config: Option<Config>) {
-        let provider = config.map(|config| Provider {
-            config,
-            metadata: Cached::default(),
-            keys: Keys::default(),
-        });
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = provider.map(Arc::new);
+        let mut current = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if current.as_ref().map(|provider| &provider.config) != config.as_ref() {
+            *current = config.map(|config| {
+                Arc::new(Provider {
+                    config,
+                    metadata: Cached::default(),
+                    keys: Keys::default(),
+                })
+            });
+        }
     }
 
     /// The provider, if one is configured.

@@ -108,14 +108,14 @@ impl SignIn<'_> {
                 .await
                 .map_err(failure)?;
         }
-        let employee = self.employee(&metadata, &claims)?;
+        let employee = self.employee(&metadata, &claims).await?;
         self.gate
             .for_people()
             .sign_in_employee(self.derive("use"), employee)
             .await
     }
 
-    fn employee(&self, metadata: &Metadata, claims: &Claims) -> Result<Employee, GateError> {
+    async fn employee(&self, metadata: &Metadata, claims: &Claims) -> Result<Employee, GateError> {
         let People {
             name_claim,
             groups_claim,
@@ -124,21 +124,24 @@ impl SignIn<'_> {
         } = self.people;
         let name = name_in(claims, name_claim)?.to_owned();
         let groups = BTreeSet::from_iter(claims.texts(groups_claim).into_iter().map(str::to_owned));
-        let Some(rights) = self.rights(&groups) else {
-            tracing::warn!(
-                groups = groups.len(),
-                claim = groups_claim,
-                "a sign-in was refused, since none of its groups has a role"
-            );
-            return Err(GateError::BadToken(format!(
-                "none of the {} groups in your claim `{groups_claim}` has a role here; ask an admin to add you to one that has",
-                groups.len()
-            )));
-        };
         let identity = CompanyIdentity {
             issuer: metadata.issuer.clone(),
             subject: name_in(claims, "sub")?.to_owned(),
             groups,
+        };
+        let groups = &identity.groups;
+        let Some(rights) = self.rights(groups) else {
+            self.gate.for_people().suspend_employee(&identity).await?;
+            tracing::warn!(
+                subject = identity.subject,
+                groups = groups.len(),
+                claim = groups_claim,
+                "a sign-in was refused, since none of its groups has a role"
+            );
+            return Err(GateError::BadToken(
+                "none of your groups has a role here; ask an admin to add you to one that has"
+                    .to_owned(),
+            ));
         };
         Ok(Employee {
             name,
@@ -188,7 +191,7 @@ impl SignIn<'_> {
             server,
             registration,
             redirect: &self.redirect,
-            resource: None,
+            parameters: Vec::new(),
         })
     }
 

@@ -1,13 +1,16 @@
 //! Connects accounts by a link, lists them and removes them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use reqwest::Url;
 use wardkey_evidence::{Hash, Timestamp};
-use wardkey_gate::{Caller, GateError, Turn};
+use wardkey_gate::{Caller, Erased, GateError, Turn};
 use wardkey_ledger::Workspace;
 use wardkey_oauth::{Callback, Error, Request};
 use wardkey_policy::Permission;
+use wardkey_policy::record::Part;
+use wardkey_query::{Erasable, GateQueries};
 
 use crate::Gateway;
 use crate::accounts::{Account, Authorizer, Bearer, Grant, Holder, User};
@@ -55,6 +58,12 @@ fn refusal(error: Error) -> GateError {
     }
 }
 
+fn no_server() -> GateError {
+    GateError::NotFound(
+        "no server of that name has `oauth` in its section; `wardkey tools` lists the servers",
+    )
+}
+
 fn no_link() -> GateError {
     GateError::NotFound("this link has been used, has expired or is cut short; ask for another")
 }
@@ -70,7 +79,7 @@ impl Gateway {
         end_user: Option<String>,
     ) -> Result<Url, GateError> {
         let (agent, end_user) = self.confine(caller, agent, end_user).await?;
-        let (_, authorizer) = self.oauth_server(server)?;
+        let (_, authorizer) = self.oauth_server(server).await?;
         let invalid = |why: &str| Err(GateError::Invalid(why.to_owned()));
         let user = match (agent, end_user) {
             (_, Some(_)) if !authorizer.config.per_user => {
@@ -78,29 +87,35 @@ impl Gateway {
                     "all share one account at that server; leave `end_user` out, or set `oauth.per_user`",
                 );
             }
-            (Some(agent), Some(name)) => Some(User { agent, name }),
+            (Some(agent), Some(name)) => Some(User {
+                agent,
+                name,
+                is_verified: caller.verified_end_user().is_some(),
+            }),
             (None, None) if authorizer.config.client_credentials => {
                 return invalid("that server's own account is its client, so nobody connects it");
             }
             (None, None) => None,
-            _ => return invalid("give `agent` and `end_user` together"),
+            _ => return invalid("an end user's account is for one agent, so name both"),
         };
         let bearer =
             Bearer::new(&authorizer, caller.workspace(), user).map_err(GateError::Conflict)?;
+        authorizer.check().await.map_err(refusal)?;
         self.link_for(&bearer).await
     }
 
-    /// The link of an account. It stays the same until it is used or expires.
+    /// The link of an account. It stays the same for the first half of its life, unless it is used.
     pub(crate) async fn link_for(&self, bearer: &Bearer) -> Result<Url, GateError> {
         let (holder, fresh) = (bearer.holder().clone(), wardkey_ledger::random()?);
         let open = move |account: &mut Option<Account>, now: Timestamp| {
             let account = account.get_or_insert_with(|| Account::new(holder));
-            let secret = account
+            let recent = account
                 .link
-                .filter(|(_, end)| now < *end)
-                .map_or(fresh, |(secret, _)| secret);
-            account.link = Some((secret, now.plus_seconds(LINK_SECONDS)));
-            secret
+                .filter(|(_, end)| now.plus_seconds(LINK_SECONDS / 2) < *end);
+            account
+                .link
+                .insert(recent.unwrap_or((fresh, now.plus_seconds(LINK_SECONDS))))
+                .0
         };
         let secret = self
             .gate
@@ -162,7 +177,13 @@ impl Gateway {
             .change_credential(&slot, connect)
             .await?
             .ok_or_else(no_link)?;
-        if account.holder.user.is_none() {
+        let is_users = account.holder.user.is_some();
+        tracing::info!(
+            server = account.holder.server,
+            is_users,
+            "an account was connected"
+        );
+        if !is_users {
             link.server.reconsider().await;
         }
         Ok(account.into())
@@ -182,24 +203,25 @@ impl Gateway {
             .collect())
     }
 
-    /// Removes those accounts at `server`, with their links. Gives each that was connected, and whether its
+    /// Removes those accounts at `server`, or at all servers, with their links. Gives each that was connected, and whether its
     /// authorization server has revoked its tokens too.
     pub async fn disconnect(
         &self,
         caller: &Caller,
-        server: &str,
+        server: Option<&str>,
         agent: Option<String>,
         end_user: Option<String>,
     ) -> Result<Vec<(Connected, bool)>, GateError> {
-        let authorizer = self
-            .oauth_server(server)
-            .ok()
-            .map(|(_, authorizer)| authorizer);
         let mut removed = Vec::new();
         for Account { holder, .. } in self.accounts(caller, agent, end_user).await? {
-            if holder.server != server {
+            if server.is_some_and(|server| holder.server != server) {
                 continue;
             }
+            let authorizer = self
+                .oauth_server(&holder.server)
+                .await
+                .ok()
+                .map(|(_, authorizer)| authorizer);
             let slot = holder.slot(&self.gate, caller.workspace());
             let taken = self
                 .gate
@@ -212,9 +234,36 @@ impl Gateway {
                 Some((authorizer, grant)) => authorizer.revoke(grant).await,
                 None => false,
             };
+            tracing::info!(
+                server = holder.server,
+                by = caller.key().name,
+                is_revoked,
+                "an account was removed"
+            );
             removed.push((account.into(), is_revoked));
         }
+        if removed.is_empty()
+            && server.is_some_and(|name| !self.running().servers.contains_key(name))
+        {
+            return Err(no_server());
+        }
         Ok(removed)
+    }
+
+    /// Erases an end user or a session. An end user's tokens are first revoked where they were given.
+    pub async fn erase(&self, caller: &Caller, what: Erasable) -> Result<Erased, GateError> {
+        caller.require(Permission::Administer)?;
+        let removed = match &what {
+            Erasable::EndUser(name) => {
+                self.disconnect(caller, None, None, Some(name.clone()))
+                    .await
+            }
+            Erasable::Session { .. } => Ok(Vec::new()),
+        };
+        // The erasure deletes whatever a failure has left.
+        let mut erased = self.gate.queries().erase(caller, what).await?;
+        erased.stored_values += removed.map_or(0, |removed| removed.len());
+        Ok(erased)
     }
 
     /// Makes Wardkey register itself anew at a server's authorization server, which has forgotten it.
@@ -224,7 +273,8 @@ impl Gateway {
         server: &str,
     ) -> Result<(), GateError> {
         self.confine(caller, None, None).await?;
-        self.oauth_server(server)?
+        self.oauth_server(server)
+            .await?
             .1
             .forget_registration()
             .await
@@ -280,12 +330,24 @@ impl Gateway {
         Ok((agent, end_user))
     }
 
-    fn oauth_server(&self, name: &str) -> Result<(Arc<Server>, Arc<Authorizer>), GateError> {
+    /// The server of this name, if it takes OAuth and no change of its section waits for approval.
+    async fn oauth_server(&self, name: &str) -> Result<(Arc<Server>, Arc<Authorizer>), GateError> {
         let server = self.running().servers.get(name).cloned();
         let authorizer = server.as_ref().and_then(|server| server.authorizer.clone());
-        server.zip(authorizer).ok_or(GateError::NotFound(
-            "no server of that name has `oauth` in its section; `wardkey tools` lists the servers",
-        ))
+        let (server, authorizer) = server.zip(authorizer).ok_or_else(no_server)?;
+        let launch = BTreeMap::from([(Part::Launch, server.config.launch.clone())]);
+        if !self
+            .gate
+            .for_admins()
+            .compare_pins(name, launch)
+            .await?
+            .is_empty()
+        {
+            return Err(GateError::Conflict(format!(
+                "the server `{name}` has changed; `wardkey tools` shows what waits for approval"
+            )));
+        }
+        Ok((server, authorizer))
     }
 
     async fn open_link(&self, link: &str) -> Result<Link, GateError> {
@@ -311,7 +373,7 @@ impl Gateway {
             .filter(|account| account.link.is_some_and(is_it))
             .ok_or_else(no_link)?;
         let Holder { server, user, .. } = &account.holder;
-        let (server, authorizer) = self.oauth_server(server)?;
+        let (server, authorizer) = self.oauth_server(server).await?;
         if authorizer.holder(user.clone()).map_err(refusal)? != account.holder {
             return Err(no_link());
         }

@@ -11,7 +11,8 @@
 //!    sandbox (`tools`). It removes `secrets` from the answer, and records it.
 //! 5. `door::screen` passes the answer through the agent's processors.
 //!
-//! `accounts` holds the OAuth tokens for servers, and `connecting` gets them from people.
+//! `accounts` holds the OAuth tokens for servers, `connecting` gets them from people, and
+//! `users_tools` picks an end user's.
 //! `undo` runs the calls that take actions back, and [`bridge`] connects a stdio client to a
 //! running gateway. `sessions` holds the older revision's state, and `names` prefixes each server's
 //! tools. `rpc`, `mirror`, `lines`, `replies`, `listing` and `shapes` hold the protocol's wire
@@ -39,6 +40,7 @@ mod shapes;
 mod tools;
 mod undo;
 mod upstream;
+mod users_tools;
 mod written_secrets;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -7,10 +7,12 @@ use std::time::Duration;
 use wardkey_evidence::Json;
 use wardkey_fields::fields;
 use wardkey_gate::{ActionId, Answer, Caller, GateError, Reversal, Summary, Toolbox};
+use wardkey_policy::Call;
 
 use crate::Gateway;
+use crate::accounts::User;
 use crate::gateway::{Running, Unavailable};
-use crate::tools::{Job, builtin};
+use crate::tools::{Job, Tool, builtin};
 
 /// How long the caller waits for an undo. A slower undo goes on, and is shown as claimed.
 const MAX_WAIT: Duration = Duration::from_secs(45);
@@ -103,17 +105,7 @@ impl Gateway {
     async fn run_undo(&self, caller: &Caller, answer: Answer) {
         let Some(permit) = answer.permit else { return };
         let call = permit.call();
-        let tool = self
-            .tool(&call.tool)
-            .await
-            .map_err(|unavailable| match unavailable {
-                Unavailable::Unknown => format!("there is no tool `{}`", call.tool),
-                Unavailable::OutOfService(why) => why,
-            });
-        let tool = tool.and_then(|tool| {
-            tool.check(&call.arguments)?;
-            Ok(tool)
-        });
+        let tool = self.undoing_tool(caller, call).await;
         let job = Job {
             params: fields! { "arguments": &call.arguments },
             relay: None,
@@ -124,6 +116,37 @@ impl Gateway {
         {
             tracing::error!(%error, "the result of an undo was not recorded");
         }
+    }
+
+    /// The tool that runs the undo `call`, with any account that the original's call used.
+    async fn undoing_tool(&self, caller: &Caller, call: &Call) -> Result<Tool, String> {
+        let tool = self
+            .tool(&call.tool)
+            .await
+            .map_err(|unavailable| match unavailable {
+                Unavailable::Unknown => format!("there is no tool `{}`", call.tool),
+                Unavailable::OutOfService(why) => why,
+            })?;
+        tool.check(&call.arguments)?;
+        let original = async {
+            let id: ActionId = call.undoes.as_deref().unwrap_or_default().parse()?;
+            self.gate.action(caller, &id, Duration::ZERO).await
+        };
+        let Summary {
+            action,
+            call: original,
+            ..
+        } = original.await.map_err(|error| error.for_caller())?;
+        let user = original.and_then(|original| {
+            Some(User {
+                agent: action.agent().to_owned(),
+                name: original.end_user?,
+                is_verified: original.end_user_verified_by.is_some(),
+            })
+        });
+        self.for_user(caller.workspace(), &call.tool, tool, user)
+            .await
+            .map_err(|missing| missing.why)
     }
 
     /// The tools that can run an undo for `caller`. A workspace that may not use the gateway has

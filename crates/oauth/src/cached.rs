@@ -7,6 +7,7 @@ use crate::{Error, Result};
 
 /// For how long a failure is repeated without another try.
 const RETRY_AFTER: Duration = Duration::from_secs(2);
+const GRACE: Duration = Duration::from_secs(3_600);
 
 /// A value that is fetched when it is needed. A fetch holds up nobody who can use the old value.
 pub struct Cached<T> {
@@ -25,8 +26,22 @@ impl<T> Default for Cached<T> {
 }
 
 impl<T> Cached<T> {
-    /// The value, from `fetch` unless the one that is kept is younger than `max_age`.
+    /// The value, from `fetch` unless the one that is kept is younger than `max_age`. While the other side
+    /// is down, the kept value serves for an hour more.
     pub async fn get(
+        &self,
+        max_age: Duration,
+        fetch: impl Future<Output = Result<T>>,
+    ) -> Result<Arc<T>> {
+        self.fresh(max_age, fetch)
+            .await
+            .or_else(|error| match error {
+                Error::Unavailable(_) => self.younger_than(max_age + GRACE).ok_or(error),
+                _ => Err(error),
+            })
+    }
+
+    async fn fresh(
         &self,
         max_age: Duration,
         fetch: impl Future<Output = Result<T>>,

@@ -1,5 +1,6 @@
 //! Asks an authorization server for tokens.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use oauth2::basic::{
@@ -60,8 +61,8 @@ pub struct Client<'a> {
     pub registration: Registration,
     /// Where the server sends a browser back to.
     pub redirect: &'a Url,
-    /// The resource that the tokens are for, as in RFC 8707.
-    pub resource: Option<&'a str>,
+    /// What each request has beside its own parameters, such as the `resource` of RFC 8707.
+    pub parameters: Vec<(&'a str, &'a str)>,
 }
 
 /// The values that bind one request for a code to its answer.
@@ -86,6 +87,7 @@ pub struct Callback {
 }
 
 /// What a grant gave.
+#[derive(Clone)]
 #[expect(missing_docs, reason = "RFC 6749 names them")]
 pub struct Tokens {
     pub access_token: String,
@@ -96,7 +98,7 @@ pub struct Tokens {
 
 impl Registration {
     /// Registers Wardkey as a client of `server`, by RFC 7591.
-    pub async fn request(server: &Metadata, redirect: &Url) -> Result<Self> {
+    pub async fn request(server: &Metadata, redirect: &Url, scopes: &[String]) -> Result<Self> {
         let refused = || {
             Error::Refused(format!(
                 "{} does not let Wardkey register itself; register it there with the redirect URI {redirect}, and give `oauth.client_id`",
@@ -105,13 +107,16 @@ impl Registration {
         };
         let mut methods = ["none", "client_secret_post"].into_iter();
         let method = methods.find(|method| server.lists_auth_method(method));
-        let body = json!({
+        let mut body = json!({
             "client_name": "Wardkey",
             "redirect_uris": [redirect],
             "grant_types": ["authorization_code", "refresh_token"],
             "response_types": ["code"],
             "token_endpoint_auth_method": method.unwrap_or("client_secret_basic"),
         });
+        if let Some(members) = body.as_object_mut().filter(|_| !scopes.is_empty()) {
+            members.insert("scope".to_owned(), scopes.join(" ").into());
+        }
         let request = transport::request(
             Method::POST,
             server.registration_endpoint.as_ref().ok_or_else(refused)?,
@@ -149,14 +154,11 @@ impl Client<'_> {
             .iter()
             .any(|scope| scope == "offline_access")
             .then_some("consent");
-        for (name, value) in [
-            ("resource", self.resource),
-            ("nonce", request.nonce.as_deref()),
-            ("prompt", prompt),
-        ] {
-            if let Some(value) = value {
-                asking = asking.add_extra_param(name, value);
-            }
+        let own = [("nonce", request.nonce.as_deref()), ("prompt", prompt)]
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, value?)));
+        for (name, value) in BTreeMap::from_iter(own.chain(self.parameters.iter().copied())) {
+            asking = asking.add_extra_param(name, value);
         }
         Ok(asking.url().0)
     }
@@ -193,8 +195,8 @@ impl Client<'_> {
         let mut asking = client
             .exchange_code(AuthorizationCode::new(code))
             .set_pkce_verifier(PkceCodeVerifier::new(request.verifier.clone()));
-        if let Some(resource) = self.resource {
-            asking = asking.add_extra_param("resource", resource);
+        for (name, value) in &self.parameters {
+            asking = asking.add_extra_param(*name, *value);
         }
         tokens(asking.request_async(&exchange).await)
     }
@@ -203,8 +205,8 @@ impl Client<'_> {
     pub async fn refresh(&self, token: String) -> Result<Tokens> {
         let (client, token) = (self.inner(), RefreshToken::new(token));
         let mut asking = client.exchange_refresh_token(&token);
-        if let Some(resource) = self.resource {
-            asking = asking.add_extra_param("resource", resource);
+        for (name, value) in &self.parameters {
+            asking = asking.add_extra_param(*name, *value);
         }
         tokens(asking.request_async(&exchange).await)
     }
@@ -215,8 +217,8 @@ impl Client<'_> {
         let mut asking = client
             .exchange_client_credentials()
             .add_scopes(scopes.iter().cloned().map(Scope::new));
-        if let Some(resource) = self.resource {
-            asking = asking.add_extra_param("resource", resource);
+        for (name, value) in &self.parameters {
+            asking = asking.add_extra_param(*name, *value);
         }
         tokens(asking.request_async(&exchange).await)
     }
@@ -307,9 +309,15 @@ fn tokens(
         RequestTokenError::Request(error) => error,
         RequestTokenError::ServerResponse(refusal) => match refusal.error() {
             BasicErrorResponseType::InvalidGrant => Error::InvalidGrant,
-            code => Error::Refused(format!("the authorization server answered `{:.64}`; check the client's id, secret and scopes", code.as_ref())),
+            BasicErrorResponseType::InvalidClient => Error::InvalidClient,
+            code => Error::Refused(format!(
+                "the authorization server answered `{:.64}`; check what the config asks of it",
+                code.as_ref()
+            )),
         },
-        RequestTokenError::Parse(..) | RequestTokenError::Other(_) => Error::Unavailable("the authorization server's answer has no token".to_owned()),
+        RequestTokenError::Parse(..) | RequestTokenError::Other(_) => {
+            Error::Unavailable("the authorization server's answer has no token".to_owned())
+        }
     })?;
     Ok(Tokens {
         access_token: answer.access_token().secret().clone(),

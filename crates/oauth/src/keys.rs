@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 use crate::transport::first_document;
 use crate::{Cached, Error, Metadata, Result};
 
-/// A key that the issuer has withdrawn is accepted for at most this long.
+/// A key that the issuer has withdrawn is accepted for at most this long, unless the issuer is down.
 const MAX_AGE: Duration = Duration::from_secs(600);
 /// A token with an unknown key has the keys fetched again, unless they are younger than this.
 const LEAST_AGE: Duration = Duration::from_secs(10);

@@ -31,6 +31,11 @@ pub enum Error {
     /// A code or a refresh token is used up, expired or revoked.
     #[error("the authorization server no longer accepts that grant")]
     InvalidGrant,
+    /// The client's id or secret is not known.
+    #[error(
+        "the authorization server does not know Wardkey as its client; check the client's id and secret"
+    )]
+    InvalidClient,
 }
 
 type Result<T> = std::result::Result<T, Error>;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use oauth2::{HttpRequest, HttpResponse};
 use reqwest::header::ACCEPT;
-use reqwest::{Method, RequestBuilder, Response, Url};
+use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use wardkey_http::client::{self, Address};
 
@@ -32,19 +32,25 @@ pub(crate) async fn send(request: RequestBuilder) -> Result<Response> {
 /// The JSON that a request is answered with. `None` if it is refused, or is answered with anything else.
 pub(crate) async fn json<T: DeserializeOwned>(request: RequestBuilder) -> Result<Option<T>> {
     let response = send(request.header(ACCEPT, "application/json")).await?;
-    let status = response.status();
-    if status.is_server_error() {
-        let origin = response.url().origin().ascii_serialization();
-        return Err(Error::Unavailable(format!(
-            "{origin} answered HTTP {status}"
-        )));
-    }
+    let status = require_service(&response)?;
     let body = client::body(response, MAX_BYTES)
         .await
         .map_err(Error::Unavailable)?;
     Ok(serde_json::from_slice(&body)
         .ok()
         .filter(|_| status.is_success()))
+}
+
+/// The response's status, unless that says to come back later.
+fn require_service(response: &Response) -> Result<StatusCode> {
+    let status = response.status();
+    if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
+        let origin = response.url().origin().ascii_serialization();
+        return Err(Error::Unavailable(format!(
+            "{origin} answered HTTP {status}; try again shortly"
+        )));
+    }
+    Ok(status)
 }
 
 /// The first of `urls` that has a document of this shape.
@@ -71,7 +77,7 @@ pub(crate) async fn exchange(asked: HttpRequest) -> Result<HttpResponse> {
     )
     .await?;
     let mut answer = HttpResponse::default();
-    *answer.status_mut() = response.status();
+    *answer.status_mut() = require_service(&response)?;
     *answer.headers_mut() = response.headers().clone();
     *answer.body_mut() = client::body(response, MAX_BYTES)
         .await

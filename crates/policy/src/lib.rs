@@ -55,7 +55,7 @@ pub use labels::{Label, LabelSet, Labels, Source};
 pub use memory::MEMORY_TOOL;
 pub use placeholder::SECRET_REMOVED;
 pub use policy::Policy;
-pub use quorum::{Approver, Demand, Quorum};
+pub use quorum::{Approver, Demand, PROVIDER_GROUP, Quorum};
 pub use repeat::Repeat;
 pub use role::{Permission, Role};
 pub use schema::Schema;

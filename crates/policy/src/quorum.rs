@@ -12,7 +12,7 @@ use crate::{Decision, Finding, Place};
 const MAX_REVIEWERS: u32 = 16;
 const MAX_MEMBERS: usize = 256;
 /// A group's member that starts with this stands for all in a group of the company's provider.
-const PROVIDER_GROUP: &str = "sso:";
+pub const PROVIDER_GROUP: &str = "sso:";
 
 /// What the rules that hold a call ask, beyond one approval by any reviewer.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -45,6 +45,9 @@ impl Queries<'_> {
         id: ActionId,
         options: BundleOptions,
     ) -> Result<Vec<u8>> {
+        if options.payloads {
+            caller.require_host("read the policy, which the payloads include")?;
+        }
         self.gate
             .read(caller, Permission::ReadOwn, move |view, caller| {
                 let mut bundle = gather(view, caller, &id, options.payloads)?;

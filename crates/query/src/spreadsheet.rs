@@ -58,6 +58,7 @@ pub async fn spreadsheet(
     question: Question,
 ) -> Result<impl Stream<Item = Result<Vec<u8>>>> {
     caller.require(Permission::ReadActions)?;
+    gate.confirm(&caller).await?;
     gate.queries().complete_index(&caller).await?;
     let first = Search {
         question,

@@ -34,12 +34,16 @@ function outputOf({ status, stdout, stderr }) {
 export async function serve({ starter = false, edit = (config) => config, publicUrl } = {}) {
   const folder = newFolder();
   if (starter) outputOf(await runWardkey(folder, ["init"]));
+  const config = starter ? undefined : edit(readConfig(CONFIG));
   const server = await startServer({
     folder,
-    config: starter ? undefined : edit(readConfig(CONFIG)),
+    config,
     options: publicUrl ? ["--public-url", publicUrl] : [],
   });
-  const firstLink = await server.waitForOutput("the first invitation", "stdout", INVITATION);
+  const isByCompany = config?.includes("[identity.people]") && !config.includes("invited_accounts");
+  const firstLink = isByCompany
+    ? undefined
+    : await server.waitForOutput("the first invitation", "stdout", INVITATION);
   const agentKey = await server.newKey("support", "agent");
   const agent = (path, body) => server.api(path, body, agentKey);
   const cli = async (...args) => outputOf(await server.run(...args));

@@ -61,7 +61,7 @@ pub(super) async fn show(person: Person, Path(id): Path<String>) -> Page {
             div.stack {
                 (proof(&format!("/actions/{id}"), &report, evidence_checklist(action)))
                 @if let Some(reversal) = reversal { (undo_card(&person, &case.summary, &reversal, undo.as_ref())) }
-                (details(&case))
+                (details(&person, &case))
             }
         }
     }).await
@@ -150,6 +150,7 @@ fn undo_status(person: &Person, undo: &Summary) -> (Markup, Option<&'static str>
 }
 
 fn details(
+    person: &Person,
     Case {
         summary,
         run,
@@ -168,7 +169,10 @@ fn details(
                 @if let Some(call) = call { dt { "Session" } dd { a href=(link("/actions", [("agent", Some(action.agent().to_owned())), ("session", Some(call.session.clone()))])) { (text(&call.session)) } } }
                 @if let Some(user) = end_user { dt { "End user" } dd { a href=(link("/actions", [("end_user", Some(user.clone()))])) { (text(user)) } } }
                 dt { "Run" } dd { a href={ "/runs/" (run) } { @match call.and_then(|call| call.run.as_ref()) { Some(name) => (text(name)), None => "Its steps" } } }
-                dt { "Policy" } dd { a href={ "/policy?version=" (judgement.policy.version) } { "Version " (judgement.policy.version) } }
+                dt { "Policy" } dd {
+                    @let version = judgement.policy.version;
+                    @if person.may(Permission::ReadAll) { a href={ "/policy?version=" (version) } { "Version " (version) } } @else { "Version " (version) }
+                }
                 @if !judgement.facts.labels.is_empty() { dt { "Labels" } dd { @for label in judgement.facts.labels.keys() { span.badge.wait { (label) } " " } } }
                 @if let Some(effect) = action.effect() { dt { "Effect" } dd { (effect) } }
                 dt { "Digest" } dd { code { (action.subject().digest) } }

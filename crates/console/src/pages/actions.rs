@@ -69,7 +69,12 @@ pub(super) async fn list(person: Person, Query(filters): Query<Filters>) -> Page
         }
         @if !found.rows.is_empty() {
             p.buttons.more {
-                a.button href=(filters.link("/actions.zip", None)) { "Download the evidence" }
+                @match person.caller.key().agents.as_ref().filter(|_| question.agent.is_none()) {
+                    Some(agents) => @for agent in agents {
+                        a.button href=(filters.for_agent(agent).link("/actions.zip", None)) { "Download the evidence of " (text(agent)) }
+                    },
+                    None => a.button href=(filters.link("/actions.zip", None)) { "Download the evidence" },
+                }
                 a.button href=(filters.link("/actions.csv", None)) { "Download as CSV" }
                 span.faint { "Each has all that match, with their arguments. Check the evidence with " code { "wardkey verify" } "." }
             }
@@ -173,7 +178,7 @@ pub(super) async fn erase(person: Person, Json(whose): Json<Whose>) -> Page {
     };
     // The erasure goes on even if whoever asked has left.
     let erasure =
-        tokio::spawn(async move { person.gate().queries().erase(&person.caller, what).await });
+        tokio::spawn(async move { person.console.doors.mcp.erase(&person.caller, what).await });
     let erased = erasure.await.map_err(Fault::invalid)??;
     Ok(fragment(html! { p { (erased) } }))
 }

@@ -12,6 +12,7 @@ use crate::Shared;
 use crate::attempts::Attempt;
 use crate::cookies::{COMPANY, SIGN_IN};
 use crate::fault::{Fault, Result};
+use crate::parts::link;
 
 pub(super) const CALLBACK: &str = "/sign-in/callback";
 /// A longer address would not fit in a cookie.
@@ -76,10 +77,16 @@ pub(super) async fn finish(
     attempt.succeeded();
     let (cookie, url) = match arrival {
         Arrival::SignedIn(token) => (SIGN_IN.set(token.expose()), console.site.url(&next).into()),
-        Arrival::Invited(token) => (
-            SIGN_IN.remove(),
-            console.site.invitation_link(token.expose()),
-        ),
+        Arrival::Invited(token) => (SIGN_IN.remove(), {
+            let page = link(
+                "/join",
+                [(
+                    "next",
+                    Some(next.into_owned()).filter(|next| !next.is_empty()),
+                )],
+            );
+            format!("{}#{}", console.site.url(&page), token.expose())
+        }),
     };
     Ok((
         AppendHeaders([COMPANY.remove(), cookie]),

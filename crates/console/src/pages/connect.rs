@@ -18,6 +18,7 @@ use crate::parts::text;
 
 #[derive(Deserialize)]
 pub(super) struct Link {
+    #[serde(default)]
     link: String,
 }
 
@@ -53,7 +54,7 @@ pub(super) async fn finish(
         let (seed, link) = cookie.split_once('.')?;
         Some((seed.parse().ok()?, link))
     });
-    let (seed, link) = begun.ok_or_else(|| Fault::new(StatusCode::FORBIDDEN, "this browser is connecting no account, or that took over ten minutes; open your link again"))?;
+    let (seed, link) = begun.ok_or_else(|| Fault::new(StatusCode::FORBIDDEN, "this browser is connecting no account now; unless you were told that yours is connected, open your link again"))?;
     let account = console
         .doors
         .mcp

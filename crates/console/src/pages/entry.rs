@@ -61,7 +61,7 @@ async fn usable_invitation(console: &Console, token: &str) -> Result<Invitation>
 
 pub(super) async fn join_page(State(console): Shared) -> Html<String> {
     bare(
-        "You are invited",
+        "Create your account",
         html! {
             @if let Some(obstacle) = console.site.obstacle() { p.banner { (obstacle) } }
             form data-flow="join" {

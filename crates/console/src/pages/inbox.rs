@@ -8,7 +8,7 @@ use serde::Deserialize;
 use wardkey_evidence::passkey::Assertion;
 use wardkey_gate::{ActionId, Review, ReviewDecision};
 use wardkey_loopgrid::Listing;
-use wardkey_policy::CallDigest;
+use wardkey_policy::{CallDigest, Permission};
 use wardkey_query::GateQueries;
 
 use super::decisions;
@@ -54,7 +54,7 @@ pub(super) fn queue(person: &Person, pulse: &Pulse, path: &str, content: Markup)
     person.frame(pulse, Section::Inbox, "Inbox", html! {
         header.top { h1 { "Inbox" } }
         nav.tabs aria-label="Queues" {
-            @for (tab_path, name, count) in tabs { a href=(tab_path) aria-current=[(tab_path == path).then_some("page")] { (name) " " (count) } }
+            @for (tab_path, name, count) in tabs.into_iter().filter(|(path, ..)| *path != "/tools" || person.may(Permission::ReadAll)) { a href=(tab_path) aria-current=[(tab_path == path).then_some("page")] { (name) " " (count) } }
         }
         (content)
     })

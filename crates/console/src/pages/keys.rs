@@ -28,7 +28,7 @@ pub(super) async fn list(person: Person) -> Page {
     person.page(Section::Keys, "Keys", html! {
         (heading("Keys", "People sign in with passkeys. Agents and other programs have secret keys."))
         @if !person.may(Permission::Audit) {
-            (empty("An admin or an auditor can see the keys", html! { "Yours is on " a href="/account" { "your account's page" } "." }))
+            (empty("The keys are for an admin, or an auditor of all agents", html! { "Yours is on " a href="/account" { "your account's page" } "." }))
         } @else {
             div.stack { (section(&person, "People", &people, true)) (invited(&person, &invitations)) (section(&person, "Programs", &programs, false)) }
         }
@@ -72,9 +72,9 @@ fn section(person: &Person, title: &str, keys: &[&Key], is_people: bool) -> Mark
 /// What narrows a key's role, and who opens the key.
 fn limits(key: &Key) -> Markup {
     html! {
-        @if let Some(agents) = &key.agents { " " span.faint.line { "for " (text(&Vec::from_iter(agents.iter().cloned()).join(", "))) } }
+        @if let Some(agents) = &key.agents { " " span.faint.line { "only for " (text(&Vec::from_iter(agents.iter().cloned()).join(", "))) } }
         @if let Some(end) = key.expires_at { " " span.faint.line { "until " (time(end)) } }
-        @if let Some(identity) = &key.identity { " " span.faint.line { (text(&identity.subject)) " at the provider" } }
+        @if let Some(identity) = &key.identity { " " span.faint.line { "known as " (text(&identity.subject)) " at " (text(&identity.issuer)) } }
     }
 }
 

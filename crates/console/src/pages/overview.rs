@@ -27,7 +27,7 @@ pub(super) struct Chosen {
 
 pub(super) async fn show(person: Person, Query(Chosen { span }): Query<Chosen>) -> Page {
     if !person.may(Permission::ReadAll) {
-        let about = "The figures cover all agents, and you are limited to some.";
+        let about = "You are limited to some agents, so this shows only their halts.";
         let content = html! { (heading("Overview", about)) (halts::card(&person).await?) };
         return person.page(Section::Overview, "Overview", content).await;
     }

@@ -11,7 +11,7 @@ use super::link;
 use crate::fault::{Fault, Result};
 
 /// The form's fields. It sends its empty ones too, so an empty text means no filter.
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct Filters {
     q: String,
@@ -62,6 +62,13 @@ impl Filters {
         before
             .transpose()
             .map_err(|_| Fault::invalid("this link to a later page is cut short"))
+    }
+
+    pub(crate) fn for_agent(&self, agent: &str) -> Self {
+        Self {
+            agent: agent.to_owned(),
+            ..self.clone()
+        }
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -79,6 +79,7 @@ impl Handovers {
         let Call {
             window_seconds,
             end_user,
+            end_user_verified_by,
             ..
         } = request.call();
         let mut fitting = Vec::new();
@@ -93,10 +94,8 @@ impl Handovers {
             } else {
                 None
             };
-            if proposal
-                .and_then(|proposal| proposal.call.end_user)
-                .is_none_or(|owner| Some(owner) == *end_user)
-            {
+            let owner = proposal.and_then(|proposal| proposal.call.end_user);
+            if owner == *end_user || owner.is_none() && end_user_verified_by.is_none() {
                 fitting.push((at, record));
             }
         }

@@ -40,6 +40,9 @@ impl Request {
         mut call: Call,
         claim: Option<&Hash>,
     ) -> Result<Self> {
+        if !(call.authority.is_empty() && call.context.is_empty()) {
+            agent.require_host("state `authority` or `context`")?;
+        }
         call.end_user = agent.end_user(call.end_user)?;
         call.end_user_verified_by = agent.verified_user().map(|user| user.issuer.clone());
         limits::name("tool", &call.tool)?;

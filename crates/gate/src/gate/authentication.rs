@@ -14,6 +14,20 @@ use crate::identity::keys::{MAX_KEYS, enrol, id_of};
 use crate::sessions::tags;
 use crate::{Caller, Gate, GateError, Key, Result, Secret, limits, record_keys};
 
+/// What a token of the company's provider stands for.
+pub struct Token {
+    /// The agent's name.
+    pub agent: String,
+    /// The client that the provider gave the token to.
+    pub client: CompanyIdentity,
+    /// A client has another key in each generation.
+    pub generation: u32,
+    /// The end user that the token names.
+    pub end_user: Option<String>,
+    /// Whether the token stays with a host, and out of its user's hands.
+    pub is_with_host: bool,
+}
+
 impl Gate {
     /// Finds the holder of a key.
     pub async fn authenticate(&self, secret: &str) -> Result<Caller> {
@@ -23,38 +37,46 @@ impl Gate {
         caller.ok_or(GateError::Unauthenticated)
     }
 
-    /// The caller for a token that the company's provider gave to `client`, and that the caller has
-    /// checked. The agent gets a key for that client the first time, which an admin can revoke for good.
-    pub async fn authenticate_token(
-        &self,
-        agent: &str,
-        client: CompanyIdentity,
-        end_user: Option<String>,
-    ) -> Result<Caller> {
+    /// The caller for a token that has been checked. The agent gets a key for the token's client the first
+    /// time, and revoking that keeps the client out.
+    pub async fn authenticate_token(&self, token: Token) -> Result<Caller> {
+        let Token {
+            agent,
+            client,
+            generation,
+            end_user,
+            is_with_host,
+        } = token;
         limits::label("end_user", &end_user)?;
         let workspace = Workspace::default();
         let tagger = self.ledger.tagger(&workspace);
         let hash = tagger.tag(
             "token key",
-            &[agent, &client.issuer, &client.subject].map(str::as_bytes),
+            &[
+                &agent,
+                &client.issuer,
+                &client.subject,
+                &generation.to_string(),
+            ]
+            .map(String::as_bytes),
         );
         let user = end_user.map(|name| VerifiedUser {
             tag: tags::user(&tagger, &name),
             name,
             issuer: client.issuer.clone(),
+            is_with_host,
         });
         if let Some(caller) = self.find_caller(workspace.clone(), hash).await? {
             return Ok(caller.for_user(user));
         }
-        limits::name("agent", agent)?;
-        let name = agent.to_owned();
+        limits::name("agent", &agent)?;
         let write = self
             .ledger
             .write(Requester::new(workspace.clone(), "unknown"), move |tx| {
                 let marker = record_keys::operator(&id_of(&hash));
                 if !tx.has(&marker)? {
                     tx.put(marker, &true)?;
-                    enrol(tx, hash, name, Role::Agent, Some(client), Actor::server())?;
+                    enrol(tx, hash, agent, Role::Agent, Some(client), Actor::server())?;
                 }
                 Ok::<_, GateError>(())
             });
@@ -62,7 +84,7 @@ impl Gate {
         let caller = self.find_caller(workspace, hash).await?;
         let revoked = || {
             GateError::BadToken(
-                "an admin has revoked its client; register another at the provider".to_owned(),
+                "an admin has revoked its client; to admit it again, raise its agent's `generation` under [identity.agents]".to_owned(),
             )
         };
         Ok(caller.ok_or_else(revoked)?.for_user(user))

@@ -13,6 +13,9 @@ use wardkey_shares::Holder;
 
 use crate::{GateError, Key, Result, record_keys};
 
+/// How the name of each default session of MCP requests starts.
+pub(crate) const MCP_SESSIONS: &str = "mcp/";
+
 /// The holder of a key. Only [`crate::Gate::authenticate`] makes one.
 #[derive(Clone, Debug)]
 pub struct Caller {
@@ -27,6 +30,8 @@ pub(crate) struct VerifiedUser {
     /// The user's tag across sessions.
     pub(crate) tag: Hash,
     pub(crate) issuer: String,
+    /// Whether the token stays with a host, and out of its user's hands.
+    pub(crate) is_with_host: bool,
 }
 
 #[derive(Debug)]
@@ -79,6 +84,14 @@ impl Caller {
     /// The name of the end user that the caller's token names.
     pub fn verified_end_user(&self) -> Option<&str> {
         self.verified_user().map(|user| user.name.as_str())
+    }
+
+    /// Refuses a token that its end user may hold, for something that only a host may do.
+    pub fn require_host(&self, what: &'static str) -> Result<()> {
+        match self.verified_user() {
+            Some(user) if !user.is_with_host => Err(GateError::NotHost(what)),
+            _ => Ok(()),
+        }
     }
 
     /// The end user of a request that gives the name `stated`. It may not contradict a token.
@@ -173,8 +186,8 @@ impl Caller {
     pub fn mcp_session(&self, end_user: Option<&str>) -> String {
         let id = &self.key().id;
         match end_user {
-            Some(name) => format!("mcp/{id}/{:.32}", Hash::of(name)),
-            None => format!("mcp/{id}"),
+            Some(name) => format!("{MCP_SESSIONS}{id}/{:.32}", Hash::of(name)),
+            None => format!("{MCP_SESSIONS}{id}"),
         }
     }
 
@@ -198,10 +211,19 @@ impl Caller {
         }
     }
 
-    /// Refuses a caller whose key has been revoked or has expired. Every operation checks this in its
+    /// Refuses a caller whose key has been revoked, has expired or has other rights now. Every operation checks this in its
     /// own view, so nothing is recorded after that.
     pub fn confirm(&self, view: &View<'_>) -> Result<()> {
-        if view.has(&record_keys::key(&self.key().id))? && !self.key().has_expired(view) {
+        let key = self.key();
+        let record = record_keys::key(&key.id);
+        // Only the company's provider changes a key's rights.
+        let is_live = match key.identity {
+            Some(_) => view
+                .get::<Key>(&record)?
+                .is_some_and(|now| (now.role, &now.agents) == (key.role, &key.agents)),
+            None => view.has(&record)?,
+        };
+        if is_live && !key.has_expired(view) {
             Ok(())
         } else {
             Err(GateError::Unauthenticated)

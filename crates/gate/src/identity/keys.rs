@@ -9,8 +9,8 @@ use wardkey_evidence::event::Actor;
 use wardkey_evidence::passkey::Passkey;
 use wardkey_evidence::{Hash, Timestamp};
 use wardkey_ledger::{Index, Transaction, View, Workspace};
-use wardkey_policy::Role;
 use wardkey_policy::record::{CompanyIdentity, NewKey, Notice};
+use wardkey_policy::{PROVIDER_GROUP, Role};
 
 use crate::notices::announce;
 use crate::{Caller, GateError, Result, limits, record_keys};
@@ -96,6 +96,9 @@ pub struct Key {
     /// Present if only the company's provider opens the key. Its groups are those of the last sign-in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub identity: Option<CompanyIdentity>,
+    /// Whether the provider has given the account no role since its last sign-in.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_suspended: bool,
     /// When the key was last used. Only a list of keys has this.
     #[serde(skip)]
     pub last_used_at: Option<Timestamp>,
@@ -211,6 +214,11 @@ pub(crate) fn enrol(
         agents,
         expires_at,
     } = rights.into();
+    if name.starts_with(PROVIDER_GROUP) {
+        return Err(GateError::Invalid(format!(
+            "a name that starts with `{PROVIDER_GROUP}` stands for a group; choose another"
+        )));
+    }
     if expires_at.is_some_and(|end| end <= tx.now()) {
         return Err(GateError::Invalid(
             "`expires_at` has passed; give a time to come".to_owned(),
@@ -231,6 +239,7 @@ pub(crate) fn enrol(
         agents,
         expires_at,
         identity,
+        is_suspended: false,
         last_used_at: None,
         hash,
     };

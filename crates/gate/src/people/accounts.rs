@@ -103,7 +103,10 @@ impl PeopleOperations<'_> {
                 None => Ok::<_, GateError>(None),
             }
         });
-        let key = read.await?.ok_or(GateError::Unauthenticated)?;
+        let key = read
+            .await?
+            .filter(|key| !key.is_suspended)
+            .ok_or(GateError::Unauthenticated)?;
         Ok(Caller::new(workspace, key))
     }
 

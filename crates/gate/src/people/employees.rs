@@ -83,6 +83,25 @@ impl PeopleOperations<'_> {
         });
         write.await
     }
+
+    /// Ends the sign-ins of an employee to whom the provider no longer gives a role.
+    pub async fn suspend_employee(self, identity: &CompanyIdentity) -> Result<()> {
+        let (record, workspace) = (record_of(identity), Workspace::default());
+        let write = self.gate.ledger.write(&workspace, move |tx| {
+            let Some(Known { key: Some(id), .. }) = tx.get(&record)? else {
+                return Ok(());
+            };
+            match tx.get(&record_keys::key(&id))? {
+                Some(key) => Key {
+                    is_suspended: true,
+                    ..key
+                }
+                .save(tx),
+                None => Ok(()),
+            }
+        });
+        write.await
+    }
 }
 
 fn record_of(identity: &CompanyIdentity) -> String {
@@ -109,6 +128,7 @@ fn renew(tx: &mut Transaction<'_>, mut key: Key, employee: Employee) -> Result<A
         announce(tx, change, Actor::server(), None)?;
     }
     (key.role, key.agents, key.identity) = (role, agents, Some(employee.identity));
+    key.is_suspended = false;
     key.save(tx)?;
     sign_in(tx, &key, employee.sign_in_seconds).map(Arrival::SignedIn)
 }

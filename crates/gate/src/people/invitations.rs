@@ -57,12 +57,12 @@ impl Invitation {
         format!("inv_{:.20}", Hash::of(&self.handle))
     }
 
-    /// An invitation ends when the key that made it is revoked, or any key of the name that it is for.
+    /// An invitation ends when the key that made it no longer could, or any key of its name is revoked.
     fn stands(&self, view: &View<'_>) -> Result<bool> {
         if let Some(id) = &self.by.key
             && view
                 .get::<Key>(&record_keys::key(id))?
-                .is_none_or(|key| key.has_expired(view))
+                .is_none_or(|key| key.has_expired(view) || !key.role.may(Permission::Administer))
         {
             return Ok(false);
         }

@@ -61,6 +61,9 @@ pub(crate) fn enter(tx: &mut Transaction<'_>, turn: &TurnTags) -> Result<()> {
         session.user = Some(user);
         session.save(tx, &turn.session)?;
         tx.put(record_keys::session_of(&user, &turn.session), &turn.session)?;
+    } else if !tx.has(&record_keys::session(&turn.session))? {
+        // The record shows that the session is in use, so that no token's holder can take it.
+        Session::default().save(tx, &turn.session)?;
     }
     Ok(())
 }
@@ -87,7 +90,7 @@ fn load_if_unlisted(view: &View<'_>, turn: &TurnTags) -> Result<Option<Session>>
         // The holder of a token may be the end user, who must not take over a host's session.
         None => turn.is_verified && view.has(&record_keys::session(&turn.session))?,
     };
-    if is_foreign {
+    if is_foreign || turn.is_anothers_default {
         return Err(GateError::ForeignSession);
     }
     Ok(session.user.is_none().then_some(session))

@@ -6,6 +6,7 @@ use wardkey_policy::Call;
 use wardkey_policy::record::Occasion;
 
 use super::tags;
+use crate::identity::caller::MCP_SESSIONS;
 use crate::{Caller, Result, limits, record_keys};
 
 /// The session, run and end user of a request. Records hold only keyed hashes of them.
@@ -126,6 +127,9 @@ impl Turn {
             end_user: end_user.map(|user| tags::owner(tagger, &session, user)),
             user: end_user.map(|user| tags::user(tagger, user)),
             is_verified: caller.verified_user().is_some(),
+            is_anothers_default: caller.verified_user().is_some()
+                && self.session.starts_with(MCP_SESSIONS)
+                && self.session != caller.mcp_session(end_user),
         }
     }
 }
@@ -145,6 +149,9 @@ pub(crate) struct TurnTags {
     /// Whether a token names the end user.
     #[serde(skip)]
     pub(crate) is_verified: bool,
+    /// Whether that user names a session that the server keeps for somebody else's MCP requests.
+    #[serde(skip)]
+    pub(crate) is_anothers_default: bool,
     pub(crate) window_seconds: Option<u32>,
 }
 

@@ -1,5 +1,6 @@
 //! Talks to the authorization server of one MCP server.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -89,22 +90,16 @@ impl Authorizer {
         })
     }
 
+    /// Fails if nobody could grant Wardkey an account.
+    pub(crate) async fn check(&self) -> Result<(), Error> {
+        self.session().await.map(drop)
+    }
+
     /// Where a person grants Wardkey their account.
     pub(crate) async fn authorization_url(&self, request: &Request) -> Result<Url, Error> {
         let session = self.session().await?;
-        let mut scopes = self.scopes(&session);
-        let offline = OFFLINE_SCOPE.to_owned();
-        if self.config.scopes.is_none()
-            && session
-                .resource()
-                .server
-                .scopes_supported
-                .contains(&offline)
-            && !scopes.contains(&offline)
-        {
-            scopes.push(offline);
-        }
-        self.client(&session).authorization_url(request, &scopes)
+        self.client(&session)
+            .authorization_url(request, &self.scopes_for_people(session.resource()))
     }
 
     /// The tokens for the answer to `request`, with their issuer.
@@ -127,10 +122,14 @@ impl Authorizer {
         let token = grant
             .and_then(|grant| grant.refresh_token.clone())
             .ok_or(Error::InvalidGrant)?;
-        Ok((
-            session.issuer().clone(),
-            self.client(&session).refresh(token).await?,
-        ))
+        match self.client(&session).refresh(token).await {
+            // A client that registered itself may expire. The next link registers another.
+            Err(Error::InvalidClient) if self.config.client_id.is_none() => {
+                self.forget_registration().await?;
+                Err(Error::InvalidGrant)
+            }
+            refreshed => Ok((session.issuer().clone(), refreshed?)),
+        }
     }
 
     /// A token in the client's own name, with its issuer.
@@ -139,7 +138,7 @@ impl Authorizer {
         Ok((
             session.issuer().clone(),
             self.client(&session)
-                .own_token(&self.scopes(&session))
+                .own_token(&self.scopes(session.resource()))
                 .await?,
         ))
     }
@@ -177,21 +176,43 @@ impl Authorizer {
         Ok(address.map_err(Error::Unavailable)?.url().clone())
     }
 
-    fn scopes(&self, session: &Session) -> Vec<String> {
+    fn scopes(&self, resource: &Resource) -> Vec<String> {
         self.config
             .scopes
             .as_ref()
-            .unwrap_or(&session.resource().scopes)
+            .unwrap_or(&resource.scopes)
             .clone()
+    }
+
+    /// The scopes that a person is asked for. Some servers give a refresh token only for one more.
+    fn scopes_for_people(&self, resource: &Resource) -> Vec<String> {
+        let (mut scopes, offline) = (self.scopes(resource), OFFLINE_SCOPE.to_owned());
+        if self.config.scopes.is_none()
+            && resource.server.scopes_supported.contains(&offline)
+            && !scopes.contains(&offline)
+        {
+            scopes.push(offline);
+        }
+        scopes
     }
 
     fn client<'a>(&'a self, session: &'a Session) -> Client<'a> {
         let Resource { id, server, .. } = session.resource();
+        let mut parameters = BTreeMap::from([("resource", id.as_str())]);
+        parameters.extend(
+            self.config
+                .parameters
+                .iter()
+                .map(|(name, value)| (name.as_str(), value.as_str())),
+        );
         Client {
             server,
             registration: session.registration.clone(),
             redirect: &self.redirect,
-            resource: Some(id),
+            parameters: parameters
+                .into_iter()
+                .filter(|(_, value)| !value.is_empty())
+                .collect(),
         }
     }
 
@@ -204,10 +225,15 @@ impl Authorizer {
                 Resource::discover(&url, self.config.issuer.as_deref()).await?,
             ))
         };
-        match self.discovered.get(DISCOVERY_MAX_AGE, fetch()).await? {
-            discovered if discovered.0 == url => Ok(discovered),
-            _ => self.discovered.get(Duration::ZERO, fetch()).await,
+        for max_age in [DISCOVERY_MAX_AGE, Duration::ZERO] {
+            let discovered = self.discovered.get(max_age, fetch()).await?;
+            if discovered.0 == url {
+                return Ok(discovered);
+            }
         }
+        Err(Error::Unavailable(
+            "its new address does not answer".to_owned(),
+        ))
     }
 
     async fn session(&self) -> Result<Session, Error> {
@@ -243,7 +269,9 @@ impl Authorizer {
         if let Some(Registered(registration)) = stored {
             return Ok(registration);
         }
-        let made = Registered(Registration::request(&resource.server, &self.redirect).await?);
+        let scopes = self.scopes_for_people(resource);
+        let made =
+            Registered(Registration::request(&resource.server, &self.redirect, &scopes).await?);
         let keep = move |stored: &mut Option<Registered>, _| stored.get_or_insert(made).0.clone();
         store
             .change_credential(&slot, keep)
@@ -252,11 +280,13 @@ impl Authorizer {
     }
 
     fn registration_slot(&self, resource: &Resource) -> CredentialSlot {
+        let scopes = self.config.scopes.as_deref().unwrap_or_default().join(" ");
         let names = [
             "client",
             &self.server,
             &resource.server.issuer,
             self.redirect.as_str(),
+            &scopes,
         ];
         self.gate
             .for_server()

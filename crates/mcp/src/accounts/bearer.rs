@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use wardkey_evidence::{Hash, Timestamp};
 use wardkey_gate::{CredentialSlot, GateError};
 use wardkey_ledger::Workspace;
@@ -17,6 +17,7 @@ use super::{Account, Authorizer, Grant, Holder, User};
 const RENEWAL_SECONDS: u32 = 60;
 const MAX_WAIT: Duration = Duration::from_secs(30);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// One account, as a source of tokens.
 #[derive(Clone)]
@@ -112,6 +113,8 @@ impl Bearer {
         let store = self.authorizer.gate.for_server();
         let id = wardkey_ledger::random().map_err(|error| describe(error.into()))?;
         let this = self.clone();
+        let deadline = Instant::now() + Duration::from_secs(RENEWAL_SECONDS.into());
+        let may_still_work = rejected.is_none();
         let claim = move |account: &mut Option<Account>, now: Timestamp| {
             let step = this.step(account.as_ref(), rejected.as_deref(), now);
             if matches!(step, Step::Renew(_)) {
@@ -134,6 +137,7 @@ impl Bearer {
         } else {
             self.authorizer.refresh(earlier.as_ref()).await
         };
+        let new_tokens = renewed.clone().ok();
         let finish = move |account: &mut Option<Account>, now| {
             // The account may have been removed, or connected anew, meanwhile.
             let Some(account) = account
@@ -146,14 +150,23 @@ impl Bearer {
             account.grant = match renewed {
                 Ok((issuer, tokens)) => Some(Grant::new(issuer, tokens, earlier, now)),
                 Err(Error::InvalidGrant) => None,
+                Err(_) if may_still_work && earlier.is_some() => earlier,
                 Err(error) => return Err(format!("no token could be had for it: {error}")),
             };
             Ok(Step::Use(account.grant.clone()))
         };
-        store
-            .change_credential(&self.slot, finish)
-            .await
-            .map_err(describe)?
+        // The old refresh token may be spent, so the new one must outlast a failure of the ledger.
+        let stored = loop {
+            match store.change_credential(&self.slot, finish.clone()).await {
+                Err(_) if Instant::now() < deadline => sleep(RETRY_INTERVAL).await,
+                stored => break stored.map_err(describe)?,
+            }
+        };
+        if let (Ok(Step::Wait), Some((issuer, tokens))) = (&stored, new_tokens) {
+            let unwanted = Grant::new(issuer, tokens, None, Timestamp::from_micros(0));
+            self.authorizer.revoke(&unwanted).await;
+        }
+        stored
     }
 }
 

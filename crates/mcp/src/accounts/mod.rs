@@ -37,6 +37,8 @@ pub struct User {
     pub agent: String,
     /// The end user's name.
     pub name: String,
+    /// Whether a token named them. A request that only states the name has another account.
+    pub is_verified: bool,
 }
 
 impl Holder {
@@ -51,6 +53,11 @@ impl Holder {
             &self.server,
             &self.address.to_string(),
             agent.unwrap_or_default(),
+            if self.user.as_ref().is_some_and(|user| user.is_verified) {
+                "verified"
+            } else {
+                ""
+            },
         ];
         gate.for_server().credential_slot(workspace, &names, user)
     }

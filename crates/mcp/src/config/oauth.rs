@@ -1,5 +1,7 @@
 //! The key `oauth` of a server's section.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use wardkey_policy::Place;
@@ -23,6 +25,9 @@ pub(crate) struct OAuthConfig {
     pub(crate) client_secret: Option<Text>,
     /// The default is what the server asks for.
     pub(crate) scopes: Option<Vec<String>>,
+    /// More parameters for each request to the authorization server. An empty `resource` leaves that out.
+    #[serde(default)]
+    pub(crate) parameters: BTreeMap<String, String>,
 }
 
 impl OAuthConfig {

@@ -13,11 +13,13 @@ use wardkey_http::sse;
 
 use super::guarded::Refusal;
 use super::{BRIDGE_HEADER, Client, ProtocolVersion, RequestContext};
+use crate::accounts::User;
 use crate::definition::{MAX_LISTED_NAME_BYTES, lookalike};
 use crate::gateway::Unavailable;
 use crate::rpc::{self, Error, Note, Reply, code, meta};
 use crate::tools::{Job, Runner, Tool};
 use crate::upstream::{Relay, Server};
+use crate::users_tools::NoAccount;
 use crate::{Gateway, names, sessions};
 
 /// The params that are never sent to a server. They would continue an earlier exchange with it,
@@ -138,6 +140,39 @@ impl Gateway {
         };
         self.guard(context, client, (name.clone(), restored), job, find)
             .await
+    }
+
+    /// `tool`, as the request's end user must call it. One who has yet to connect their account is given a
+    /// link, before any reviewer is asked.
+    async fn with_users_account(
+        &self,
+        context: &RequestContext,
+        name: &str,
+        tool: Tool,
+    ) -> Result<Tool, Refusal> {
+        let user = context.turn.end_user().map(|name| User {
+            agent: context.agent().to_owned(),
+            name: name.to_owned(),
+            is_verified: context.caller.verified_end_user().is_some(),
+        });
+        match self
+            .for_user(context.caller.workspace(), name, tool, user)
+            .await
+        {
+            Ok(tool) => Ok(tool),
+            Err(NoAccount { why, account: None }) => Err(Refusal::not_made(why)),
+            Err(NoAccount {
+                why,
+                account: Some(account),
+            }) => {
+                let advice = "Give this link to the user and to nobody else, and make the call again once they have used it";
+                let link = self.link_for(&account).await?;
+                Err(Refusal::Explained(
+                    format!("The call was not made: {why}. {advice}: {link}"),
+                    None,
+                ))
+            }
+        }
     }
 
     async fn get_prompt(

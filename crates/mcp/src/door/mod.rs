@@ -2,7 +2,6 @@
 //! a client carries on after a restart, and reconnecting changes neither its session nor its
 //! labels.
 
-mod accounts;
 mod calls;
 mod client;
 pub(crate) mod guarded;

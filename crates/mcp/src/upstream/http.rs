@@ -7,6 +7,7 @@ use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
+use wardkey_evidence::Timestamp;
 use wardkey_fields::Fields;
 use wardkey_http::client::Address;
 use wardkey_http::sse;
@@ -31,6 +32,8 @@ pub(super) struct Http {
     bearer: Option<Bearer>,
     /// The access token that was last sent.
     token: Mutex<Option<String>>,
+    /// When the account that this connection began with was connected, if it had one.
+    account: OnceLock<Option<Timestamp>>,
     /// The access tokens that have been sent, which are removed from all that the server says.
     sent_tokens: Secrets,
     news: Relay,
@@ -59,6 +62,7 @@ impl Http {
             secrets,
             bearer,
             token: Mutex::default(),
+            account: OnceLock::new(),
             sent_tokens: Secrets::default(),
             news,
             end,
@@ -206,7 +210,12 @@ impl Http {
         if !is_refused || token.is_none() {
             return Ok(sent);
         }
-        match self.token(token).await? {
+        // A connection whose token cannot be renewed is of no more use, and opening another says what to do.
+        match self
+            .token(token)
+            .await
+            .map_err(|fault| self.give_up(fault.into()))?
+        {
             Some(renewed) => Ok(build()?.bearer_auth(renewed).send().await),
             None => Ok(sent),
         }
@@ -217,11 +226,14 @@ impl Http {
         let Some(bearer) = &self.bearer else {
             return Ok(None);
         };
-        let token = bearer
-            .grant(rejected)
-            .await
-            .map_err(Fault::Unsent)?
-            .map(|grant| grant.access_token);
+        let grant = bearer.grant(rejected).await.map_err(Fault::Unsent)?;
+        let (token, account) = grant
+            .map(|grant| (grant.access_token, grant.connected_at))
+            .unzip();
+        // A server may keep the user in its session, so another account must not go on in this one.
+        if *self.account.get_or_init(|| account) != account && account.is_some() {
+            return Err(self.give_up("its account has been connected anew; try again".to_owned()));
+        }
         lock(&self.token).clone_from(&token);
         match &token {
             Some(token) => self.sent_tokens.learn(token).map_err(Fault::Unsent)?,

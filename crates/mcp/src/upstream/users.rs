@@ -58,14 +58,16 @@ impl Server {
                 &self.name,
                 &self.config,
                 &self.context,
-                Some(bearer),
+                Some(bearer.clone()),
                 Arc::new(drop),
             );
             opened.await.map(Arc::new)
         };
         let connection = timeout(CALL_WAIT, opening.get_or_try_init(open)).await;
-        let connection =
-            connection.map_err(|_| "its server did not finish its handshake in time")??;
-        Ok(Some(Arc::clone(connection)))
+        match connection.map_err(|_| "its server did not finish its handshake in time")? {
+            Ok(connection) => Ok(Some(Arc::clone(connection))),
+            // The handshake may have shown that the account's tokens are dead.
+            Err(why) => bearer.grant(None).await?.map_or(Ok(None), |_| Err(why)),
+        }
     }
 }

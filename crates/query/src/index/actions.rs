@@ -99,7 +99,7 @@ impl Row {
 impl Queries<'_> {
     /// One page of the actions that match, among those that the caller may see. If the search
     /// [needs the index](Search::needs_index), it finds only what that has taken in.
-    pub async fn search(self, caller: &Caller, mut search: Search) -> Result<Found> {
+    pub async fn search(self, caller: &Caller, search: Search) -> Result<Found> {
         let limit = search.limit.unwrap_or(DEFAULT_PAGE);
         if !(1..=MAX_PAGE).contains(&limit) {
             return Err(GateError::Invalid(format!(
@@ -110,7 +110,6 @@ impl Queries<'_> {
         let read = self
             .gate
             .read(caller, Permission::ReadOwn, move |view, caller| {
-                search.question.end_user = caller.end_user(search.question.end_user)?;
                 let mut candidates = Candidates::new(view, &tagger, caller, &search, limit)?;
                 let mut found = Found::default();
                 let mut bytes = 0;

@@ -142,8 +142,15 @@ pub(super) async fn admit(State(api): Shared, request: Request, next: Next) -> R
             .unwrap_or("?"),
     };
     let is_mcp = path == mcp::PATH;
-    let identify = async { authenticate(&api, &parts.headers).await.map(KeyHolder) };
-    let answered = match admission.admit(body, identify).await {
+    let identify = async { authenticate(&api, &parts).await.map(KeyHolder) };
+    let admitted = admission.admit(body, identify).await;
+    let challenge = match &admitted {
+        Err(Rejection::Unidentified(error)) if is_mcp => {
+            discovery::challenge(&api, &parts.headers, error)
+        }
+        _ => None,
+    };
+    let answered = match admitted {
         Ok(admitted) => answer(admitted, &api.intakes, parts, next).await,
         Err(rejection) => Err(rejection),
     };
@@ -152,10 +159,7 @@ pub(super) async fn admit(State(api): Shared, request: Request, next: Next) -> R
         Err(rejection) if is_model_call => Failure::from(problem(rejection, limit)).into_response(),
         Err(rejection) => problem(rejection, limit).into_response(),
     };
-    if is_mcp
-        && response.status() == StatusCode::UNAUTHORIZED
-        && let Some(challenge) = discovery::challenge(&api)
-    {
+    if let Some(challenge) = challenge {
         response
             .headers_mut()
             .insert(header::WWW_AUTHENTICATE, challenge);
@@ -165,14 +169,19 @@ pub(super) async fn admit(State(api): Shared, request: Request, next: Next) -> R
 }
 
 /// Finds who holds the request's key, or its token of the company's provider.
-async fn authenticate(api: &Api, headers: &HeaderMap) -> Result<Caller, GateError> {
-    let key = key(headers).ok_or(GateError::Unauthenticated)?;
+async fn authenticate(api: &Api, parts: &Parts) -> Result<Caller, GateError> {
+    let key = key(&parts.headers).ok_or(GateError::Unauthenticated)?;
     // A JWT has dots, and no key has one.
     let provider = key.contains('.').then(|| api.identity.provider()).flatten();
-    match provider.filter(|provider| provider.admits_agents()) {
-        Some(provider) => provider.authenticate(&api.gate, key, &api.public_url).await,
-        None => api.gate.authenticate(key).await,
-    }
+    let Some(provider) = provider.filter(|provider| provider.admits_agents()) else {
+        return api.gate.authenticate(key).await;
+    };
+    let caller = provider
+        .authenticate(&api.gate, key, discovery::resources(api, parts))
+        .await?;
+    let stated = parts.headers.get("x-wardkey-end-user");
+    caller.end_user(stated.map(|name| String::from_utf8_lossy(name.as_bytes()).into_owned()))?;
+    Ok(caller)
 }
 
 /// Runs an admitted request's handler in its key's share of the processors. Revoking the key ends

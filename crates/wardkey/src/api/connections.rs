@@ -52,6 +52,8 @@ pub(crate) struct Connection {
     pub(crate) server: String,
     pub(crate) agent: Option<String>,
     pub(crate) end_user: Option<String>,
+    /// Whether the account serves requests whose token names the end user, or those that only state the name.
+    pub(crate) end_user_verified: bool,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub(crate) connected_at: Option<Timestamp>,
     /// After a removal, whether the authorization server has revoked the tokens too.
@@ -67,11 +69,13 @@ impl From<Connected> for Connection {
             since,
         }: Connected,
     ) -> Self {
+        let end_user_verified = user.as_ref().is_some_and(|user| user.is_verified);
         let (agent, end_user) = user.map(|user| (user.agent, user.name)).unzip();
         Self {
             server,
             agent,
             end_user,
+            end_user_verified,
             connected_at: since,
             revoked: None,
         }
@@ -130,7 +134,7 @@ async fn disconnect(
 ) -> Reply<Connections> {
     let removed = api
         .mcp
-        .disconnect(&caller, &server, whose.agent, whose.end_user)
+        .disconnect(&caller, Some(&server), whose.agent, whose.end_user)
         .await?;
     let connection = |(connected, is_revoked): (Connected, bool)| Connection {
         revoked: Some(is_revoked),

@@ -55,6 +55,6 @@ async fn erase_all(
         }
     };
     // The erasure goes on even if whoever asked has left.
-    let erasure = tokio::spawn(async move { api.gate.queries().erase(&caller, what).await });
+    let erasure = tokio::spawn(async move { api.mcp.erase(&caller, what).await });
     Ok(axum::Json(erasure.await.map_err(Problem::internal)??))
 }

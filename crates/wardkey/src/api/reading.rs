@@ -60,8 +60,9 @@ struct Listing {
 async fn list_actions(
     State(api): Shared,
     By(caller): By,
-    Asked(question, listing): Asked<Listing>,
+    Asked(mut question, listing): Asked<Listing>,
 ) -> Reply<Actions> {
+    question.end_user = caller.end_user(question.end_user)?;
     let before = listing.before.map(|id| id.parse()).transpose();
     let search = Search {
         hides_memory: listing.memory == Some(false) && question.tool.is_none(),

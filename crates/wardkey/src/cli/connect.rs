@@ -9,12 +9,12 @@ use crate::client::Client;
 
 #[derive(clap::Args)]
 pub(super) struct Connect {
-    /// The server, as the config names it. With none, the connected accounts are listed
+    /// The server, as the config names it. With none, lists the servers' own accounts, or those of --end-user
     server: Option<String>,
     /// This end user's account [default: the server's own]
     #[arg(long, value_name = "NAME")]
     end_user: Option<String>,
-    /// The agent that uses the end user's account
+    /// The agent that uses the end user's account. An admin needs this for a link
     #[arg(long, value_name = "NAME", requires = "end_user")]
     agent: Option<String>,
     /// Remove the account, and have its tokens revoked

@@ -93,7 +93,11 @@ impl Server {
             .await?;
         gate.for_server().abandon_dispatches().await?;
         let admin_file = location.key_file(admin_key::FILE);
-        let invitation = if admin_file.path().exists() {
+        let is_by_company = doors
+            .identity
+            .provider()
+            .is_some_and(|provider| provider.excludes_invited_accounts());
+        let invitation = if is_by_company || admin_file.path().exists() {
             None
         } else {
             Some(gate.for_people().invite_operator().await?)
