@@ -60,6 +60,12 @@ fn format_5_evidence_still_verifies() {
     assert_still_verifies("5", &["bundle.zip"]);
 }
 
+/// It has a config, model calls, an erased session, and keys that expire, deploy or are limited to an agent.
+#[test]
+fn format_6_evidence_still_verifies() {
+    assert_still_verifies("6", &["bundle.zip", "question.zip"]);
+}
+
 #[test]
 fn a_format_1_data_folder_still_serves() {
     let (folder, read) = (tempfile::tempdir().unwrap(), |name| {
