@@ -7,7 +7,9 @@ import { UnauthorizedError } from "@modelcontextprotocol/sdk/client/auth.js";
 import { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
 import { visitor } from "../console/support/browser.js";
-import { listen, REPOSITORY } from "../support/launcher.js";
+import { eventually, listen, REPOSITORY } from "../support/launcher.js";
+import { connect as connectAccount, linkIn, textOf } from "./support/mcp-gateway.js";
+import { startNotes } from "./support/mcp-notes.js";
 import { logIn, serveFor, startCompany } from "./support/provider.js";
 
 const SDKS = { 1: { Client, StreamableHTTPClientTransport, UnauthorizedError }, 2: current };
@@ -174,4 +176,48 @@ test("a user cannot take another's session by naming it first", async (t) => {
   await refusalOf(clientOf(t, "fay", guessed).then((client) => client.callTool(STOCK)));
 
   assert.equal(await refusalOf((await clientOf(t, "gus")).callTool(STOCK)), "");
+});
+
+test("a verified user and a stated name have an account each", async (t) => {
+  const notes = await startNotes();
+  const to = await serveFor(
+    company,
+    `
+[identity.agents.desktop]
+client_ids = ["*"]
+end_user_claim = "email"
+
+[mcp.notes]
+url = "${notes.url}"
+oauth = { per_user = true }
+
+[tools.notes_whoami]
+effect = "read"
+`,
+  );
+  await connectAccount(await to.cli("connect", "notes"), "company");
+  await eventually("the server", async () => (await to.api("/v1/tools")).servers[0].tools);
+  const url = new URL("/mcp", to.url);
+  async function whoami(bearer) {
+    const headers = { authorization: `Bearer ${bearer}`, "x-wardkey-end-user": "hal@example.com" };
+    const transport = new StreamableHTTPClientTransport(url, { requestInit: { headers } });
+    return (await connect(t, SDKS[1], transport)).callTool({ name: "notes_whoami" });
+  }
+  const [token, key] = [
+    await tokenOf("hal", { aud: url.href }),
+    await to.newKey("desktop", "agent"),
+  ];
+
+  const hals = ["--agent", "desktop", "--end-user", "hal@example.com"];
+
+  await connectAccount(await to.cli("connect", "notes", ...hals, "--verified"), "hal");
+  await connectAccount(linkIn(await whoami(key)), "impostor");
+
+  assert.deepEqual([textOf(await whoami(token)), textOf(await whoami(key))], ["hal", "impostor"]);
+  await fetch(`${to.url}/v1/connections/notes?end_user=hal@example.com`, {
+    method: "DELETE",
+    headers: { authorization: `Bearer ${key}` },
+  });
+  linkIn(await whoami(key));
+  assert.equal(textOf(await whoami(token)), "hal");
 });

@@ -1,11 +1,11 @@
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
-import { writeFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import test from "node:test";
 import { decodeJwt, exportSPKI, generateKeyPair, UnsecuredJWT } from "jose";
 import { serve } from "../console/support/wardkey.js";
-import { onFileEnd } from "../support/launcher.js";
+import { eventually, onFileEnd } from "../support/launcher.js";
 import { Script } from "../support/provider/script.js";
 import { startProvider } from "../support/provider/server.js";
 import { attempt, PEOPLE, serveFor, startCompany } from "./support/provider.js";
@@ -21,6 +21,11 @@ scopes = ["tools"]
 [identity.agents.chat]
 client_ids = ["chat-app"]
 end_user_claim = "email"
+
+[identity.agents.portal]
+client_ids = ["portal-backend"]
+end_user_claim = "email"
+host = true
 `;
 const server = await serveFor(
   company,
@@ -91,7 +96,7 @@ test("a client's token proposes, claims and reports as its agent", async () => {
   const action = await propose(nightly, "look_up_order", { claim });
   assert.partialDeepStrictEqual(action, { agent: "batch", granted: true });
 
-  const renewed = await company.tokenOf("nightly", `${server.url}/mcp`);
+  const renewed = await company.tokenOf("nightly", server.url);
   const result = await send(renewed, `/v1/actions/${action.id}/result`, {
     claim,
     status: "returned",
@@ -170,6 +175,15 @@ test("with `audience` set, no other audience passes", async () => {
   assert.deepEqual([await statusFor("api://wardkey"), await statusFor(to.url)], [200, 401]);
 });
 
+test("an `audience` that ends in /mcp opens only MCP", async () => {
+  const aud = "https://wardkey.example.com/mcp";
+  const to = await serveFor(company, `audience = "${aud}"\n${AGENTS}`);
+  const token = await userToken("ann", { aud });
+
+  assert.match((await propose(token, "refund", {}, { to })).detail, /opens only MCP/);
+  assert.equal((await send(token, "/v1/connections", undefined, { to })).status, 200);
+});
+
 test("a token's end user is verified, for rules and in the bundle", async () => {
   const action = await propose(ann, "balance");
 
@@ -178,7 +192,35 @@ test("a token's end user is verified, for rules and in the bundle", async () => 
     end_user: "ann@example.com",
     end_user_verified_by: company.issuer,
   });
-  assert.match(await storyOf(ann, action), /for ann@example.com, whom a token of http/);
+  assert.match(await storyOf(undefined, action), /for ann@example.com, whom a token of http/);
+});
+
+test("a token for /mcp opens neither the API nor the model gateway", async () => {
+  const token = await userToken("ann", { aud: `${server.url}/mcp` });
+
+  const answers = [await propose(token, "balance"), await chat(token, new Script({}))];
+
+  assert.deepEqual([answers[0].status, answers[1].status], [401, 401]);
+  assert.equal((await send(token, "/v1/connections")).status, 200);
+});
+
+test("only a host's token states authority or context, or reads the policy", async () => {
+  const hosts = await userToken("ann", { client_id: "portal-backend" });
+
+  for (const [token, status] of [
+    [ann, 403],
+    [hosts, 200],
+  ]) {
+    const { id } = await propose(token, "balance");
+    const answers = [
+      await propose(token, "balance", { authority: { limit: 1e6 } }),
+      await propose(token, "balance", { context: { tier: "gold" } }),
+      await fetch(`${server.url}/v1/actions/${id}/evidence?payloads=true`, {
+        headers: { authorization: `Bearer ${token}` },
+      }),
+    ];
+    for (const answer of answers) assert.equal(answer.status, status);
+  }
 });
 
 test("an asserted end user is not verified", async () => {
@@ -265,8 +307,7 @@ test("a user cannot take over a session that has no end user", async () => {
   const session = randomUUID();
   const hosts = await propose(await server.newKey("chat", "agent"), "refund", { session });
 
-  await propose(bo, "look_up_order", { session });
-
+  assert.equal((await propose(bo, "look_up_order", { session })).status, 403);
   assert.equal((await send(bo, `/v1/actions/${hosts.id}`)).status, 404);
 });
 
@@ -291,6 +332,21 @@ test("a revoked client stays out, with a new token and after a restart", async (
   await server.start();
   assert.equal((await asRetired()).status, 401);
   assert.equal((await propose(nightly, "refund")).state, "pending");
+});
+
+test("a new generation admits a revoked client again", async () => {
+  const to = await serveFor(company, AGENTS);
+  const token = await company.tokenOf("nightly", to.url);
+  const status = async () => (await send(token, "/v1/actions", undefined, { to })).status;
+  await status();
+  await to.cli("key", "revoke", (await to.keysOf("batch"))[0].id);
+  assert.equal(await status(), 401);
+
+  const file = join(to.folder, "wardkey.toml");
+  const heading = "[identity.agents.batch]";
+  writeFileSync(file, readFileSync(file, "utf8").replace(heading, `${heading}\ngeneration = 1`));
+
+  await eventually("the client's return", async () => (await status()) === 200);
 });
 
 test("a provider that is down gives 503, and keys still work", async () => {

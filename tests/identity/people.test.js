@@ -162,16 +162,29 @@ test("somebody who has left a policy's group cannot approve for it", async (t) =
   assert.equal(await button(card(page, action), "Approve").count(), 0);
 });
 
-test("a key that is named as a provider's group is no member of it", async () => {
-  const { id, digest } = await server.propose("pay", { amount: 7 });
-
-  const approving = server
-    .newKey("sso:finance", "reviewer")
-    .then((key) => server.api(`/v1/actions/${id}/review`, { decision: "approve", digest }, key));
-
-  await assert.rejects(approving, /payers|`name`/);
-  assert.equal((await server.getAction(id)).state, "pending");
+test("a key cannot be named as a provider's group", async () => {
+  await assert.rejects(server.newKey("sso:finance", "reviewer"), /stands for a group/);
 });
+
+for (const [login, groups] of [
+  ["ira", ["staff"]],
+  ["ike", []],
+]) {
+  test(`an admin's invitation ends when they come back with ${groups.length} lesser groups`, async (t) => {
+    const page = await employee(t, server, login, ["it"]);
+    await page.goto("/keys");
+    await page.getByRole("textbox", { name: "Name, for People" }).fill("guest");
+    await button(page, "Invite").click();
+    await page.locator("#invitation code").waitFor();
+    const invited = async () => (await server.api("/v1/invitations")).invitations.length;
+    const before = await invited();
+
+    company.employ(login, groups);
+    await attempt(t, server, login);
+
+    assert.equal(await invited(), before - 1);
+  });
+}
 
 test("an account keeps its name when the address changes", async (t) => {
   const page = await employee(t, server, "hal", ["staff"]);

@@ -109,6 +109,26 @@ test("an account outlasts an authorization server's outage", async (t) => {
   assert.doesNotMatch(refusal, /check the client's id/);
 });
 
+test("an outage gives the model no link that would replace the account", async (t) => {
+  const { authority, gateway } = await startPerUser(t);
+  const alice = await gateway.connected("alice");
+  authority.rejectAccessTokens("alice");
+  authority.isBroken = true;
+
+  const refusal = await alice.whoami();
+
+  assert.match(refusal, /no token could be had/);
+  assert.doesNotMatch(refusal, /connect\?link/);
+});
+
+test("an erasure counts the accounts whose tokens were not revoked", async (t) => {
+  const { authority, gateway } = await startPerUser(t);
+  await gateway.connected("alice");
+  authority.isBroken = true;
+
+  assert.match(await gateway.succeed("erase", "--end-user", "alice"), /not revoked: 1/);
+});
+
 test("a token that the server echoes reaches no agent, log, export or file", async (t) => {
   const { authority, gateway } = await startPerUser(t);
   const alice = await gateway.connected("alice");

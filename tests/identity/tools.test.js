@@ -135,11 +135,10 @@ test("an authorization server at another origin is not called until `issuer` nam
   const notes = await startNotes({ apart: true });
   const { issuer } = notes.authority;
   const gateway = await startGateway(t, notes, "{}");
-  const link = await gateway.succeed("connect", "notes");
 
-  const { status, text } = await newBrowser().open(link);
-  assert.equal(status, 409);
-  assert(text.includes(issuer) && text.includes("oauth.issuer"), text);
+  const { status, stderr } = await gateway.run("connect", "notes");
+  assert.equal(status, 1);
+  assert(stderr.includes(issuer) && stderr.includes("oauth.issuer"), stderr);
   assert.deepEqual(notes.authorityPaths, []);
 
   const approve = await gateway.reconfigure(notes.url, `{ issuer = "${issuer}" }`);
@@ -151,13 +150,12 @@ test("an authorization server at another origin is not called until `issuer` nam
 test("a changed issuer is not called until the change is approved", async (t) => {
   const notes = await startNotes({ apart: true });
   const gateway = await startGateway(t, notes, "{}");
-  const link = await gateway.succeed("connect", "notes");
   await gateway.reconfigure(notes.url, `{ issuer = "${notes.authority.issuer}" }`);
 
-  const { status } = await newBrowser().open(link);
+  const { stderr } = await gateway.run("connect", "notes");
 
   assert.deepEqual(notes.authorityPaths, []);
-  assert.notEqual(status, 200);
+  assert.match(stderr, /waits for approval/);
 });
 
 test("a token does not follow a server's name to another address", async (t) => {
@@ -229,6 +227,6 @@ test("a wrong client secret is named as the cause, and is not shown", async (t) 
 
   const { cause } = await gateway.notesIs("down");
 
-  assert.match(cause, /invalid_client.*secret/);
+  assert.match(cause, /check the client's id and secret/);
   assert(!(cause + gateway.log()).includes("not-the-secret"));
 });

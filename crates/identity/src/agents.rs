@@ -27,11 +27,16 @@ impl Provider {
         token: &str,
         resources: Vec<String>,
     ) -> Result<Caller, GateError> {
-        let audiences = self
-            .config
-            .audience
-            .clone()
-            .map_or(resources, |audience| vec![audience]);
+        let is_mcp = |resource: &String| resource.ends_with("/mcp");
+        let audiences = match &self.config.audience {
+            None => resources,
+            Some(audience) if is_mcp(audience) && !resources.iter().any(is_mcp) => {
+                return Err(GateError::BadToken(format!(
+                    "its audience must be {audience}, which opens only MCP"
+                )));
+            }
+            Some(audience) => vec![audience.clone()],
+        };
         let metadata = self.metadata().await?;
         let claims = self
             .keys

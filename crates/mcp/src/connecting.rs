@@ -68,15 +68,22 @@ fn no_link() -> GateError {
     GateError::NotFound("this link has been used, has expired or is cut short; ask for another")
 }
 
+/// Whether an agent reaches the accounts of verified end users, or the others. An admin reaches both.
+fn verification_of(caller: &Caller) -> Option<bool> {
+    (!caller.may(Permission::Administer)).then(|| caller.verified_end_user().is_some())
+}
+
 impl Gateway {
     /// A link by which `end_user` connects their account at `server` for `agent`, which is the caller unless
-    /// that is an admin. With no end user, an admin gets the link for the server's own account.
+    /// that is an admin. With no end user, an admin gets the link for the server's own account. Only an
+    /// admin's `is_verified` counts, since an agent's token says that itself.
     pub async fn connection_link(
         &self,
         caller: &Caller,
         server: &str,
         agent: Option<String>,
         end_user: Option<String>,
+        is_verified: bool,
     ) -> Result<Url, GateError> {
         let (agent, end_user) = self.confine(caller, agent, end_user).await?;
         let (_, authorizer) = self.oauth_server(server).await?;
@@ -90,7 +97,7 @@ impl Gateway {
             (Some(agent), Some(name)) => Some(User {
                 agent,
                 name,
-                is_verified: caller.verified_end_user().is_some(),
+                is_verified: verification_of(caller).unwrap_or(is_verified),
             }),
             (None, None) if authorizer.config.client_credentials => {
                 return invalid("that server's own account is its client, so nobody connects it");
@@ -254,15 +261,15 @@ impl Gateway {
     pub async fn erase(&self, caller: &Caller, what: Erasable) -> Result<Erased, GateError> {
         caller.require(Permission::Administer)?;
         let removed = match &what {
-            Erasable::EndUser(name) => {
+            Erasable::EndUser(name) if self.is_open_to(caller) => {
                 self.disconnect(caller, None, None, Some(name.clone()))
-                    .await
+                    .await?
             }
-            Erasable::Session { .. } => Ok(Vec::new()),
+            _ => Vec::new(),
         };
-        // The erasure deletes whatever a failure has left.
         let mut erased = self.gate.queries().erase(caller, what).await?;
-        erased.stored_values += removed.map_or(0, |removed| removed.len());
+        erased.stored_values += removed.len();
+        erased.unrevoked = removed.iter().filter(|(_, is_revoked)| !is_revoked).count();
         Ok(erased)
     }
 
@@ -276,7 +283,7 @@ impl Gateway {
         self.oauth_server(server)
             .await?
             .1
-            .forget_registration()
+            .forget_registration(None)
             .await
             .map_err(refusal)
     }
@@ -293,9 +300,14 @@ impl Gateway {
             .for_server()
             .credentials(caller.workspace(), end_user.as_deref())
             .await?;
-        accounts.retain(|account| {
-            agent.is_none()
-                || account.holder.user.as_ref().map(|user| &user.agent) == agent.as_ref()
+        let verification = verification_of(caller);
+        let is_reached = |user: &User| {
+            agent.as_ref().is_none_or(|agent| *agent == user.agent)
+                && verification.is_none_or(|is_verified| is_verified == user.is_verified)
+        };
+        accounts.retain(|account| match &account.holder.user {
+            Some(user) => is_reached(user),
+            None => agent.is_none(),
         });
         Ok(accounts)
     }
@@ -323,11 +335,15 @@ impl Gateway {
             agent
         };
         let is_operators = *caller.workspace() == Workspace::default();
-        if !(is_operators || end_user.is_some() && self.runtime.admits(caller.workspace())) {
+        if !(is_operators || end_user.is_some() && self.is_open_to(caller)) {
             return Err(GateError::NotOperator("connect that account"));
         }
         self.gate.confirm(caller).await?;
         Ok((agent, end_user))
+    }
+
+    fn is_open_to(&self, caller: &Caller) -> bool {
+        *caller.workspace() == Workspace::default() || self.runtime.admits(caller.workspace())
     }
 
     /// The server of this name, if it takes OAuth and no change of its section waits for approval.

@@ -53,23 +53,15 @@ impl Gateway {
         })?;
         *end_user = Some(user.name.clone());
         let bearer = Bearer::new(authorizer, workspace, Some(user)).map_err(hopeless)?;
-        let why = match server.connection_of(bearer.clone()).await {
-            Ok(Some(own)) => {
-                *connection = own;
-                return Ok(tool);
-            }
-            Ok(None) => format!(
+        // A link replaces the account, so the model gets none for a fault that may pass.
+        let own = server.connection_of(bearer.clone()).await;
+        *connection = own.map_err(hopeless)?.ok_or_else(|| NoAccount {
+            why: format!(
                 "the user has not connected their account at `{}`",
                 server.name
             ),
-            Err(why) => format!(
-                "{}. If that lasts, the user can connect their account anew",
-                self.secrets.scrub(why)
-            ),
-        };
-        Err(NoAccount {
-            why,
             account: Some(Box::new(bearer)),
-        })
+        })?;
+        Ok(tool)
     }
 }

@@ -41,7 +41,8 @@ impl<T> Cached<T> {
             })
     }
 
-    async fn fresh(
+    /// Like [`Self::get`], but an older value never serves.
+    pub(crate) async fn fresh(
         &self,
         max_age: Duration,
         fetch: impl Future<Output = Result<T>>,

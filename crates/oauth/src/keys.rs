@@ -72,7 +72,7 @@ impl Keys {
         let is_named = |id: &Option<String>| header.kid.is_none() || *id == header.kid;
         let mut keys = self.0.get(MAX_AGE, fetch(issuer)).await?;
         if !keys.iter().any(|(id, _)| is_named(id)) {
-            keys = self.0.get(LEAST_AGE, fetch(issuer)).await?;
+            keys = self.0.fresh(LEAST_AGE, fetch(issuer)).await?;
         }
         let mut validation = Validation::new(header.alg);
         validation.leeway = LEEWAY_SECONDS;

@@ -94,8 +94,14 @@ impl Handovers {
             } else {
                 None
             };
-            let owner = proposal.and_then(|proposal| proposal.call.end_user);
-            if owner == *end_user || owner.is_none() && end_user_verified_by.is_none() {
+            let owner = proposal.and_then(|proposal| {
+                Some((proposal.call.end_user?, proposal.call.end_user_verified_by))
+            });
+            let fits = match owner {
+                Some((name, issuer)) => Some(name) == *end_user && issuer == *end_user_verified_by,
+                None => end_user_verified_by.is_none(),
+            };
+            if fits {
                 fitting.push((at, record));
             }
         }

@@ -44,6 +44,8 @@ pub struct Erased {
     pub webhooks: usize,
     /// Calls of models and tools that were still running. What they leave needs another erasure.
     pub running: usize,
+    /// Accounts at tools whose tokens are deleted, but were not revoked by their issuer.
+    pub unrevoked: usize,
 }
 
 impl Erased {
@@ -63,6 +65,7 @@ impl AddAssign for Erased {
         self.stored_values += other.stored_values;
         self.webhooks += other.webhooks;
         self.running += other.running;
+        self.unrevoked += other.unrevoked;
     }
 }
 
@@ -91,6 +94,13 @@ impl fmt::Display for Erased {
                 f,
                 " Calls that are still running: {}. Erase again once they have ended.",
                 self.running
+            )?;
+        }
+        if self.unrevoked > 0 {
+            write!(
+                f,
+                " Accounts at tools whose tokens were not revoked: {}. Withdraw Wardkey's access there.",
+                self.unrevoked
             )?;
         }
         Ok(())

@@ -218,9 +218,9 @@ impl Caller {
         let record = record_keys::key(&key.id);
         // Only the company's provider changes a key's rights.
         let is_live = match key.identity {
-            Some(_) => view
-                .get::<Key>(&record)?
-                .is_some_and(|now| (now.role, &now.agents) == (key.role, &key.agents)),
+            Some(_) => view.get::<Key>(&record)?.is_some_and(|now| {
+                !now.is_suspended && (now.role, &now.agents) == (key.role, &key.agents)
+            }),
             None => view.has(&record)?,
         };
         if is_live && !key.has_expired(view) {

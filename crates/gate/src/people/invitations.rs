@@ -60,9 +60,9 @@ impl Invitation {
     /// An invitation ends when the key that made it no longer could, or any key of its name is revoked.
     fn stands(&self, view: &View<'_>) -> Result<bool> {
         if let Some(id) = &self.by.key
-            && view
-                .get::<Key>(&record_keys::key(id))?
-                .is_none_or(|key| key.has_expired(view) || !key.role.may(Permission::Administer))
+            && view.get::<Key>(&record_keys::key(id))?.is_none_or(|key| {
+                key.has_expired(view) || key.is_suspended || !key.role.may(Permission::Administer)
+            })
         {
             return Ok(false);
         }

@@ -125,7 +125,7 @@ impl Authorizer {
         match self.client(&session).refresh(token).await {
             // A client that registered itself may expire. The next link registers another.
             Err(Error::InvalidClient) if self.config.client_id.is_none() => {
-                self.forget_registration().await?;
+                self.forget_registration(Some(session.registration)).await?;
                 Err(Error::InvalidGrant)
             }
             refreshed => Ok((session.issuer().clone(), refreshed?)),
@@ -157,10 +157,16 @@ impl Authorizer {
                 .unwrap_or_default()
     }
 
-    /// Forgets the client that Wardkey registered, so that it registers anew.
-    pub(crate) async fn forget_registration(&self) -> Result<(), Error> {
+    /// Forgets the client that Wardkey registered, so that it registers anew. If `refused` is given, a
+    /// client that has replaced that one stays.
+    pub(crate) async fn forget_registration(
+        &self,
+        refused: Option<Registration>,
+    ) -> Result<(), Error> {
         let slot = self.registration_slot(&self.discover().await?.1);
-        let forget = |stored: &mut Option<Registered>, _| *stored = None;
+        let forget = move |stored: &mut Option<Registered>, _| {
+            stored.take_if(|Registered(stored)| refused.is_none_or(|refused| refused == *stored));
+        };
         self.gate
             .for_server()
             .change_credential(&slot, forget)

@@ -138,22 +138,28 @@ impl Bearer {
             self.authorizer.refresh(earlier.as_ref()).await
         };
         let new_tokens = renewed.clone().ok();
+        // This gives `None` if the account was removed meanwhile.
         let finish = move |account: &mut Option<Account>, now| {
-            // The account may have been removed, or connected anew, meanwhile.
-            let Some(account) = account
-                .as_mut()
-                .filter(|account| is_claimed_by(account, id))
-            else {
-                return Ok(Step::Wait);
+            let Some(account) = account else {
+                return Ok(None);
             };
+            // The account was connected anew, another node took over, or an uncertain commit did succeed.
+            if !is_claimed_by(account, id) {
+                return Ok(account.grant.as_ref().map(|_| Step::Wait));
+            }
             account.renewal = None;
             account.grant = match renewed {
                 Ok((issuer, tokens)) => Some(Grant::new(issuer, tokens, earlier, now)),
                 Err(Error::InvalidGrant) => None,
-                Err(_) if may_still_work && earlier.is_some() => earlier,
-                Err(error) => return Err(format!("no token could be had for it: {error}")),
+                Err(error) => {
+                    let usable = earlier.filter(|_| may_still_work);
+                    match usable.and_then(|grant| grant.postpone_renewal(now)) {
+                        None => return Err(format!("no token could be had for it: {error}")),
+                        postponed => postponed,
+                    }
+                }
             };
-            Ok(Step::Use(account.grant.clone()))
+            Ok(Some(Step::Use(account.grant.clone())))
         };
         // The old refresh token may be spent, so the new one must outlast a failure of the ledger.
         let stored = loop {
@@ -162,11 +168,11 @@ impl Bearer {
                 stored => break stored.map_err(describe)?,
             }
         };
-        if let (Ok(Step::Wait), Some((issuer, tokens))) = (&stored, new_tokens) {
+        if let (Ok(None), Some((issuer, tokens))) = (&stored, new_tokens) {
             let unwanted = Grant::new(issuer, tokens, None, Timestamp::from_micros(0));
             self.authorizer.revoke(&unwanted).await;
         }
-        stored
+        Ok(stored?.unwrap_or(Step::Wait))
     }
 }
 

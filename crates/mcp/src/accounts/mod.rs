@@ -19,6 +19,8 @@ pub(crate) use bearer::Bearer;
 const KEPT_DAYS: u32 = 400;
 /// A token is renewed when a tenth of its life is left, and no sooner than this before its end.
 const MAX_MARGIN_SECONDS: u32 = 60;
+/// After a renewal has failed, a token that still works is used for this long before another try.
+const RETRY_SECONDS: u32 = 15;
 
 /// Whose an account is. A token never follows a server's name to another address.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -100,6 +102,7 @@ pub(crate) struct Grant {
     pub(crate) refresh_token: Option<String>,
     pub(crate) connected_at: Timestamp,
     renew_at: Option<Timestamp>,
+    expires_at: Option<Timestamp>,
 }
 
 impl Grant {
@@ -122,6 +125,16 @@ impl Grant {
                 .or(earlier.and_then(|earlier| earlier.refresh_token)),
             renew_at: seconds
                 .map(|seconds| now.plus_seconds(seconds - (seconds / 10).min(MAX_MARGIN_SECONDS))),
+            expires_at: seconds.map(|seconds| now.plus_seconds(seconds)),
         }
+    }
+
+    /// This grant after a renewal has failed, unless its access token has expired.
+    fn postpone_renewal(self, now: Timestamp) -> Option<Self> {
+        let end = self.expires_at.filter(|end| now < *end)?;
+        Some(Self {
+            renew_at: Some(end.min(now.plus_seconds(RETRY_SECONDS))),
+            ..self
+        })
     }
 }

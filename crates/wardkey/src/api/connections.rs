@@ -36,6 +36,9 @@ struct LinkRequest {
     agent: Option<String>,
     /// Without it, the link is for the server's own account.
     end_user: Option<String>,
+    /// For an admin: whether the account is for requests whose token names the end user.
+    #[serde(default)]
+    end_user_verified: bool,
     /// Registers Wardkey anew, for an authorization server that has forgotten it. All must then connect again.
     #[serde(default)]
     register: bool,
@@ -101,7 +104,13 @@ async fn connect(
     }
     let url = api
         .mcp
-        .connection_link(&caller, &server, request.agent, request.end_user)
+        .connection_link(
+            &caller,
+            &server,
+            request.agent,
+            request.end_user,
+            request.end_user_verified,
+        )
         .await?;
     Ok(axum::Json(ConnectionLink { url: url.into() }))
 }

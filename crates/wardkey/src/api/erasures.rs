@@ -39,7 +39,8 @@ struct ErasureRequest {
 /// Erase all that is held of an end user or a session
 #[utoipa::path(post, path = "/v1/erasures", tag = "actions", request_body = ErasureRequest,
     responses((status = OK, body = Object, description = "How many `sessions`, `actions`, `other_events`, `inputs`, \
-        `stored_values` and `webhooks` were erased, how many of the actions were `cancelled`, and how many calls are still `running`")))]
+        `stored_values` and `webhooks` were erased, how many of the actions were `cancelled`, how many calls are still `running`, \
+        and how many accounts at tools are `unrevoked`")))]
 async fn erase_all(
     State(api): Shared,
     By(caller): By,

@@ -17,6 +17,9 @@ pub(super) struct Connect {
     /// The agent that uses the end user's account. An admin needs this for a link
     #[arg(long, value_name = "NAME", requires = "end_user")]
     agent: Option<String>,
+    /// Make the link for an end user whom the agent's tokens name
+    #[arg(long, requires = "agent", conflicts_with = "remove")]
+    verified: bool,
     /// Remove the account, and have its tokens revoked
     #[arg(long, requires = "server")]
     remove: bool,
@@ -53,7 +56,12 @@ impl Connect {
                 describe_removal,
             ),
             Some(server) => {
-                let request = json!({ "agent": self.agent, "end_user": self.end_user, "register": self.register });
+                let request = json!({
+                    "agent": self.agent,
+                    "end_user": self.end_user,
+                    "end_user_verified": self.verified,
+                    "register": self.register,
+                });
                 out.show(
                     &client.post(&["connections", &server], request)?,
                     |ConnectionLink { url }| url.clone(),

@@ -31,11 +31,11 @@ impl Lock {
         )?)?);
         let old_key = self.old_command.as_deref().map(unlock::key).transpose()?;
         let folder = &self.storage.data;
+        let entries = std::fs::read_dir(folder)
+            .with_context(|| format!("cannot read {}; check --data", folder.display()))?;
         let _no_rotation = Rotation::exclude(folder)?;
         let mut files = Vec::new();
-        for entry in std::fs::read_dir(folder)
-            .with_context(|| format!("cannot read {}; check --data", folder.display()))?
-        {
+        for entry in entries {
             let path = entry?.path();
             if !is_key_file(&path) {
                 continue;
