@@ -1,5 +1,6 @@
 //! The handle to an open ledger. It queues writes, and limits how many reads run at once.
 
+use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -272,6 +273,23 @@ impl Ledger {
         priority: Priority,
         work: impl FnOnce(&Shared) -> Result<T, LedgerError> + Send + 'static,
     ) -> Result<T, LedgerError> {
+        let (sender, mut receiver) = oneshot::channel();
+        let work = Box::new(move |shared: &Shared| drop(sender.send(work(shared))));
+        self.run_blocking(holder, priority, work).await?;
+        receiver
+            .try_recv()
+            .map_err(|error| LedgerError::Database(error.to_string()))?
+    }
+
+    /// Runs `work` on a thread of its own, in `holder`'s turn. The work and the future are boxed, so
+    /// that this is compiled once and not for each of the many reads.
+    fn run_blocking<'a>(
+        &'a self,
+        holder: &'a Holder,
+        priority: Priority,
+        work: Box<dyn FnOnce(&Shared) + Send>,
+    ) -> Pin<Box<dyn Future<Output = Result<(), LedgerError>> + Send + 'a>> {
+        Box::pin(async move {
         let _queued = self
             .queued_reads
             .take(holder, 1)
@@ -292,6 +310,7 @@ impl Ledger {
             work(&shared)
         });
         task.await
-            .map_err(|error| LedgerError::Database(error.to_string()))?
+            .map_err(|error| LedgerError::Database(error.to_string()))
+        })
     }
 }

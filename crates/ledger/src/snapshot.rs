@@ -86,7 +86,7 @@ impl Snapshot<'_> {
         self.source
             .records_under(prefix, after, limit)?
             .iter()
-            .map(|value| Ok(json::decode(value)?))
+            .map(|value| Ok(json::decode_stored(value)?))
             .collect()
     }
 

@@ -1,9 +1,10 @@
 //! Reads a workspace's records and events, with a batch's uncommitted changes laid over what is
 //! stored.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
 use wardkey_evidence::event::entry::Entry;
 use wardkey_evidence::event::{Payload, SignedEvent};
 use wardkey_evidence::{Hash, SigningKey, Timestamp, json};
@@ -104,16 +105,20 @@ impl<'a> View<'a> {
 
     /// The record under `key`.
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
-        let value = match self.layers().find_map(|layer| layer.records.get(key)) {
-            Some(changed) => changed.as_ref().map(|record| json::decode(&record.value)),
-            None => self.source.record(key)?.map(|value| json::decode(&value)),
-        };
-        Ok(value.transpose()?)
+        let text = self.record(key)?;
+        Ok(text.as_deref().map(json::decode_stored).transpose()?)
     }
 
     /// Whether there is a record under `key`.
     pub fn has(&self, key: &str) -> Result<bool> {
-        Ok(self.get::<IgnoredAny>(key)?.is_some())
+        Ok(self.record(key)?.is_some())
+    }
+
+    fn record(&self, key: &str) -> Result<Option<Cow<'_, str>>> {
+        match self.layers().find_map(|layer| layer.records.get(key)) {
+            Some(changed) => Ok(changed.as_ref().map(|record| Cow::from(&record.value))),
+            None => Ok(self.source.record(key)?.map(Cow::from)),
+        }
     }
 
     /// The keys of the committed records with one of `statuses`, and with `owner` if one is given,

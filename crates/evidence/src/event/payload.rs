@@ -31,7 +31,7 @@ impl Payload {
 
     /// The payload's content, without its salt.
     pub fn content<T: DeserializeOwned>(&self) -> Result<T, JsonError> {
-        json::decode(&self.0).map(|salted: Salted<T>| salted.content)
+        json::decode_stored(&self.0).map(|salted: Salted<T>| salted.content)
     }
 
     /// Whether two payloads from [`Self::new`] differ only in their salts.

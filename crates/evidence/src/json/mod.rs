@@ -160,6 +160,12 @@ pub fn decode<T: DeserializeOwned>(text: &str) -> Result<T, JsonError> {
     })
 }
 
+/// Reads a typed value that Wardkey itself wrote. Naming the field, as [`decode`] does, would compile
+/// each type's reader twice.
+pub fn decode_stored<T: DeserializeOwned>(text: &str) -> Result<T, JsonError> {
+    serde_json::from_str(text).map_err(|error| JsonError(error.to_string()))
+}
+
 /// The canonical text of an object with these members, whose keys are distinct.
 pub(crate) fn canonical_members<const N: usize>(mut members: [(&str, &Json); N]) -> String {
     members.sort_by_key(|(key, _)| *key);

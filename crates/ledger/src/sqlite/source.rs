@@ -165,8 +165,9 @@ impl Source for SqliteSource<'_> {
     }
 
     fn sealed(&self, seq: u64) -> Result<Option<Vec<u8>>> {
-        let sql =
-            "SELECT sealed FROM payloads WHERE workspace = ? AND erasable IN (0, 1) AND seq = ?";
+        // For `erasable IN (0, 1)`, SQLite would build a table each time.
+        let sql = "SELECT sealed FROM payloads WHERE workspace = ?1 AND erasable = 1 AND seq = ?2
+                   UNION ALL SELECT sealed FROM payloads WHERE workspace = ?1 AND erasable = 0 AND seq = ?2 LIMIT 1";
         Ok(self.column(sql, (self.workspace, seq))?.pop())
     }
 
