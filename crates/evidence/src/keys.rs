@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use aws_lc_rs::signature::Ed25519KeyPair;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -9,6 +10,7 @@ use ed25519_dalek::VerifyingKey;
 use ed25519_dalek::pkcs8::spki::der::pem::LineEnding;
 use ed25519_dalek::pkcs8::{DecodePublicKey, EncodePublicKey};
 
+use crate::multiples::Multiples;
 use crate::{Handover, Hash, Succession, SuccessionError};
 
 /// The private half of a ledger's Ed25519 key.
@@ -64,11 +66,20 @@ impl SigningKey {
 }
 
 /// The public half of a ledger's key.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct PublicKey {
     key: VerifyingKey,
     pub(crate) id: String,
+    multiples: Option<Arc<Multiples>>,
 }
+
+impl PartialEq for PublicKey {
+    fn eq(&self, other: &Self) -> bool {
+        self.key == other.key
+    }
+}
+
+impl Eq for PublicKey {}
 
 /// A text that does not hold a public key.
 #[derive(Debug, thiserror::Error)]
@@ -80,6 +91,16 @@ impl PublicKey {
         Self {
             id: format!("ed25519:{:.16}", Hash::of(key.as_bytes())),
             key,
+            multiples: None,
+        }
+    }
+
+    /// The same key, which takes a few milliseconds now to check each signature in a third of the time.
+    #[must_use]
+    pub fn for_many_signatures(&self) -> Self {
+        Self {
+            multiples: Some(Arc::new(Multiples::of(self.key.to_edwards()))),
+            ..self.clone()
         }
     }
 
@@ -119,9 +140,11 @@ impl PublicKey {
     /// forgeries under a weak key. Signatures are never checked in a batch, which accepts some that
     /// this refuses.
     pub(crate) fn signed(&self, message: &[u8], signature: &Signature) -> bool {
-        self.key
-            .verify_strict(message, &ed25519_dalek::Signature::from_bytes(&signature.0))
-            .is_ok()
+        let signature = ed25519_dalek::Signature::from_bytes(&signature.0);
+        match &self.multiples {
+            Some(multiples) => multiples.check(&self.key, message, &signature),
+            None => self.key.verify_strict(message, &signature).is_ok(),
+        }
     }
 }
 

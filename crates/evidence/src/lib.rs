@@ -26,6 +26,7 @@ pub mod passkey;
 
 mod hash;
 mod keys;
+mod multiples;
 mod succession;
 mod text;
 mod time;

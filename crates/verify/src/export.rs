@@ -3,12 +3,13 @@
 use std::collections::VecDeque;
 use std::io::{BufRead, Read};
 use std::num::NonZero;
+use std::sync::{Mutex, PoisonError};
 use std::thread;
 
-use wardkey_evidence::Succession;
 use wardkey_evidence::event::VerifiedEvent;
 use wardkey_evidence::event::entry::Entry;
 use wardkey_evidence::export::MAX_LINE_BYTES;
+use wardkey_evidence::{PublicKey, Succession};
 
 const LINES_PER_BATCH: usize = 512;
 /// A batch takes no further line once it has this many bytes. This is also each thread's share of
@@ -25,6 +26,20 @@ struct Batch {
     lines: Vec<String>,
     bytes: usize,
     failure: Option<String>,
+}
+
+/// The key that was last prepared for many signatures. A ledger's keys follow one another, so one will do.
+#[derive(Default)]
+struct PreparedKey(Mutex<Option<PublicKey>>);
+
+impl PreparedKey {
+    fn for_key(&self, key: &PublicKey) -> PublicKey {
+        let mut prepared = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        prepared.take_if(|prepared| prepared != key);
+        prepared
+            .get_or_insert_with(|| key.for_many_signatures())
+            .clone()
+    }
 }
 
 impl<R: BufRead> Lines<R> {
@@ -57,6 +72,7 @@ impl<R: BufRead> Lines<R> {
             .map_or(1, NonZero::get)
             .min(MAX_THREADS)
             + 1;
+        let prepared = &PreparedKey::default();
         thread::scope(|scope| {
             let mut running = VecDeque::new();
             let mut bytes = 0;
@@ -71,7 +87,7 @@ impl<R: BufRead> Lines<R> {
                     bytes += size;
                     is_open = size > 0 && batch.failure.is_none();
                     let check = thread::Builder::new()
-                        .spawn_scoped(scope, move || batch.check(first, keys));
+                        .spawn_scoped(scope, move || batch.check(first, keys, prepared));
                     running.push_back((
                         size,
                         check.map_err(|error| format!("cannot start a thread: {error}"))?,
@@ -112,7 +128,12 @@ impl<R: BufRead> Lines<R> {
 }
 
 impl Batch {
-    fn check(self, first: usize, keys: &Succession) -> Vec<Result<VerifiedEvent, String>> {
+    fn check(
+        self,
+        first: usize,
+        keys: &Succession,
+        prepared: &PreparedKey,
+    ) -> Vec<Result<VerifiedEvent, String>> {
         let mut entries = Vec::with_capacity(self.lines.len());
         let mut failure = self.failure;
         for (seq, line) in (first..).zip(self.lines) {
@@ -124,11 +145,26 @@ impl Batch {
                 }
             }
         }
+        let Some(signer) = entries
+            .first()
+            .map(|entry| keys.signer_of(&entry.event.proof))
+        else {
+            return Vec::from_iter(failure.map(Err));
+        };
+        let prepared = prepared.for_key(signer);
         let events = (first..)
             .zip(entries)
             .map(|(seq, Entry { event, payload })| {
+                let signer = keys.signer_of(&event.proof);
                 event
-                    .verify(keys.signer_of(&event.proof), payload)
+                    .verify(
+                        if *signer == prepared {
+                            &prepared
+                        } else {
+                            signer
+                        },
+                        payload,
+                    )
                     .map_err(|error| format!("event {seq}: {error}"))
             });
         events.chain(failure.map(Err)).collect()

@@ -4,6 +4,7 @@
 mod checkpoint;
 mod json;
 mod merkle;
+mod signatures;
 
 use proptest::test_runner::{Config, RngSeed};
 
