@@ -8,6 +8,7 @@ use wardkey_ledger::View;
 use wardkey_policy::record::Judgement;
 use wardkey_policy::{Call, Evaluation, Policy, Reading, Workings};
 
+use super::call_readings::CallReadings;
 use super::provenance::{ProvenanceCache, Traceable};
 use super::record::ActionRecord;
 use super::request::Request;
@@ -68,6 +69,7 @@ impl Groundwork {
         agent: &str,
         transcript: Vec<Reading>,
         requests: &[&Request],
+        readings: CallReadings,
     ) -> Result<Self> {
         let mut calls = Vec::new();
         for request in requests {
@@ -82,7 +84,7 @@ impl Groundwork {
             call.evaluation.work_ahead(&call.labels);
         }
         Ok(Self {
-            provenance: ProvenanceCache::follow(view, policy, agent, transcript, &calls)?,
+            provenance: ProvenanceCache::follow(view, policy, agent, transcript, &calls, readings)?,
             is_from_read: true,
             ..Self::default()
         })
@@ -94,6 +96,7 @@ impl Groundwork {
         policy: &ActivePolicy,
         agent: &str,
         records: &[ActionRecord],
+        readings: CallReadings,
     ) -> Result<Self> {
         let groundwork = Self::default();
         let mut unclaimed = Vec::new();
@@ -124,7 +127,14 @@ impl Groundwork {
             }
         }
         Ok(Self {
-            provenance: ProvenanceCache::follow(view, policy, agent, Vec::new(), &untraced)?,
+            provenance: ProvenanceCache::follow(
+                view,
+                policy,
+                agent,
+                Vec::new(),
+                &untraced,
+                readings,
+            )?,
             is_from_read: true,
             ..groundwork
         })

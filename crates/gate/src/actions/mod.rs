@@ -4,7 +4,7 @@
 //! - `request` checks and hashes the call, and then joins or opens its action.
 //! - `joining` finds the earlier action that the call asks for again, or repeats.
 //! - `authorizer` gathers the facts (from `once`, `totals` and `provenance`, among others), has the
-//!   policy judge the call, and claims it.
+//!   policy judge the call, and claims it. `call_readings` keeps what `provenance` searches.
 //! - `answer` and `permit` tell the caller, after the commit, whether the call may run.
 //!
 //! Every change of an action's state goes through `record`, and `summary` shows that state.
@@ -15,6 +15,7 @@ pub(crate) mod answer;
 pub(crate) mod approvals;
 pub(crate) mod authorizer;
 pub(crate) mod batch;
+pub(crate) mod call_readings;
 pub(crate) mod groundwork;
 pub(crate) mod handover;
 pub(crate) mod held;

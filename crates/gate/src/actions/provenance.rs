@@ -2,14 +2,15 @@
 //! own events, so nothing is stored twice, and what is erased vouches for nothing.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use wardkey_evidence::{Hash, Json};
 use wardkey_ledger::View;
-use wardkey_policy::document::Access;
 use wardkey_policy::provenance::{Basis, Clearance, Origin};
-use wardkey_policy::record::{Channel, Input, Notice, Output, PolicyId, Proposal, Record, Status};
+use wardkey_policy::record::{Channel, Input, Notice, PolicyId, Proposal, Record};
 use wardkey_policy::{CallDigest, Evaluation, Label, Labels, Policy, Reading, Source, Tracer};
 
+use super::call_readings::{CallReadings, ReadCall};
 use super::record::ActionRecord;
 use crate::actions::remembered;
 use crate::sessions::session::{Session, in_history};
@@ -26,6 +27,7 @@ pub(crate) struct ProvenanceCache {
     transcript: Vec<(Reading, Source)>,
     /// The origins that were found beforehand, by the policy and the call.
     traced: HashMap<(Hash, CallDigest), Vec<Origin>>,
+    readings: CallReadings,
 }
 
 /// A call whose values may have to be traced.
@@ -42,10 +44,11 @@ impl ProvenanceCache {
         view: &View<'_>,
         ActivePolicy { id, policy, .. }: &ActivePolicy,
         agent: &str,
-        readings: Vec<Reading>,
+        transcript: Vec<Reading>,
         calls: &[Traceable<'_>],
+        readings: CallReadings,
     ) -> Result<Self> {
-        let transcript = within_lookback(readings, policy, agent);
+        let transcript = within_lookback(transcript, policy, agent);
         let mut traced = HashMap::new();
         for alike in calls.chunk_by(|a, b| a.session == b.session && a.labels == b.labels) {
             let mut counts = Vec::new();
@@ -58,12 +61,17 @@ impl ProvenanceCache {
                 continue;
             };
             let session = Session::load(view, &first.session)?;
-            let mut origins = trace(view, *id, tracer, &session, &transcript)?.into_iter();
+            let mut origins =
+                trace(view, *id, tracer, &session, &transcript, &readings)?.into_iter();
             for (digest, count) in counts {
                 traced.insert((id.digest, digest), origins.by_ref().take(count).collect());
             }
         }
-        Ok(Self { transcript, traced })
+        Ok(Self {
+            transcript,
+            traced,
+            readings,
+        })
     }
 
     /// The origins of one call's values. This searches only if the policy, the labels or a
@@ -77,7 +85,14 @@ impl ProvenanceCache {
     ) -> Result<Vec<Origin>> {
         match self.traced.get(&(policy.digest, digest)) {
             Some(origins) if approvals_stand(view, origins, policy)? => Ok(origins.clone()),
-            _ => trace(view, policy, tracer, session, &self.transcript),
+            _ => trace(
+                view,
+                policy,
+                tracer,
+                session,
+                &self.transcript,
+                &self.readings,
+            ),
         }
     }
 }
@@ -152,6 +167,7 @@ fn trace(
     mut tracer: Tracer<'_>,
     session: &Session,
     transcript: &[(Reading, Source)],
+    readings: &CallReadings,
 ) -> Result<Vec<Origin>> {
     read_remembered(view, policy, session, &mut tracer)?;
     let (calls, words): (Vec<_>, Vec<_>) = transcript
@@ -167,7 +183,15 @@ fn trace(
         }
     }
     if !tracer.is_done() {
-        for (reading, source) in recorded_calls(view, session)?.values().chain(calls) {
+        let recorded = recorded_calls(view, session, readings)?;
+        let mut in_order = BTreeMap::new();
+        for call in &recorded {
+            for (seq, reading) in &call.readings {
+                in_order.insert(seq, (reading, &call.source));
+            }
+        }
+        let calls = calls.into_iter().map(|(reading, source)| (reading, source));
+        for (reading, source) in in_order.into_values().chain(calls) {
             tracer.read(reading, source);
             if tracer.is_done() {
                 break;
@@ -255,69 +279,21 @@ fn read_input(
     Ok(true)
 }
 
-/// The session's latest calls, each at the position of its result. A write is also at the position
-/// of its claim.
-fn recorded_calls(view: &View<'_>, session: &Session) -> Result<BTreeMap<u64, (Reading, Source)>> {
-    let mut calls = BTreeMap::new();
+/// The session's latest calls, as far as they fit the lookback.
+fn recorded_calls(
+    view: &View<'_>,
+    session: &Session,
+    readings: &CallReadings,
+) -> Result<Vec<Arc<ReadCall>>> {
+    readings.prefetch(view, session.calls.iter().copied())?;
+    let mut calls = Vec::new();
     let mut searched = LookbackBytes::default();
-    let payload = |seq: Option<u64>| {
-        Ok::<_, GateError>(
-            seq.map(|seq| view.entry(seq))
-                .transpose()?
-                .and_then(|entry| entry.payload),
-        )
-    };
     for claim in &session.calls {
-        let id = view.event(*claim)?.unverified_body()?.subject;
-        let record = ActionRecord::load(view, &record_keys::action(&id))?;
-        // Without the arguments, nobody can tell what in the result is their echo.
-        let Some(proposal) = payload(record.events().all.first().copied())? else {
-            continue;
-        };
-        let output = payload(record.events().result)?;
-        if !searched.add_and_check(
-            proposal.as_str().len() + output.as_ref().map_or(0, |output| output.as_str().len()),
-        ) {
+        let call = readings.get(view, *claim)?;
+        if !searched.add_and_check(call.bytes) {
             break;
         }
-        let Proposal { call, .. } = proposal.content()?;
-        let source = Source::Action {
-            id,
-            tool: call.tool.clone(),
-        };
-        let arguments = Json::Object(call.arguments);
-        if record.action().judgement().verdict.terms.access == Access::Write {
-            let tool = call.tool.clone();
-            let arguments = arguments.clone();
-            calls.insert(
-                *claim,
-                (
-                    Reading::Call {
-                        tool,
-                        arguments,
-                        result: None,
-                        has_returned: false,
-                    },
-                    source.clone(),
-                ),
-            );
-        }
-        if let Some((seq, output)) = record.events().result.zip(output) {
-            let result = output.content::<Output>()?.result;
-            let has_returned = record.action().status() == Some(Status::Returned);
-            calls.insert(
-                seq,
-                (
-                    Reading::Call {
-                        tool: call.tool,
-                        arguments,
-                        result,
-                        has_returned,
-                    },
-                    source,
-                ),
-            );
-        }
+        calls.push(call);
     }
     Ok(calls)
 }

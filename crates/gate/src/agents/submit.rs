@@ -111,6 +111,7 @@ impl AgentOperations<'_> {
         let read_policies = policies.clone();
         let read_tagger = tagger.clone();
         let read_id = id.clone();
+        let readings = self.gate.readings.clone();
         let read = self
             .gate
             .read(caller, Permission::Act, move |view, caller| {
@@ -121,7 +122,8 @@ impl AgentOperations<'_> {
                     return Err(GateError::CallMismatch);
                 }
                 let policy = read_policies.active(view)?;
-                let groundwork = Groundwork::for_claims(view, &policy, caller.name(), &[record])?;
+                let groundwork =
+                    Groundwork::for_claims(view, &policy, caller.name(), &[record], readings)?;
                 Ok((Arc::new(groundwork), arguments))
             });
         let (groundwork, arguments) = read.await?;
@@ -232,13 +234,20 @@ impl AgentOperations<'_> {
         proposed: Vec<Result<CheckedCall>>,
         transcript: Vec<Reading>,
     ) -> Result<(Arc<Groundwork>, Vec<Result<CheckedCall>>)> {
+        let readings = self.gate.readings.clone();
         let policies = self.gate.policies.clone();
         self.gate
             .read(caller, Permission::Act, move |view, caller| {
                 let requests = Vec::from_iter(proposed.iter().flatten().map(|call| &call.request));
                 let policy = policies.active(view)?;
-                let groundwork =
-                    Groundwork::for_proposals(view, &policy, caller.name(), transcript, &requests)?;
+                let groundwork = Groundwork::for_proposals(
+                    view,
+                    &policy,
+                    caller.name(),
+                    transcript,
+                    &requests,
+                    readings,
+                )?;
                 Ok((Arc::new(groundwork), proposed))
             })
             .await
@@ -247,6 +256,7 @@ impl AgentOperations<'_> {
     /// Prepares the actions of a round that granted nothing in a read, and claims them in a write.
     async fn claim_again(self, caller: &Caller, round: Round, may_wait: bool) -> Result<Round> {
         let policies = self.gate.policies.clone();
+        let readings = self.gate.readings.clone();
         let ids = Vec::from_iter(round.summaries().map(|(_, summary)| summary.id.clone()));
         let read = self
             .gate
@@ -255,7 +265,13 @@ impl AgentOperations<'_> {
                     .iter()
                     .map(|id| ActionRecord::load_for(view, caller, id));
                 let records = records.collect::<Result<Vec<_>>>()?;
-                Groundwork::for_claims(view, &policies.active(view)?, caller.name(), &records)
+                Groundwork::for_claims(
+                    view,
+                    &policies.active(view)?,
+                    caller.name(),
+                    &records,
+                    readings,
+                )
             });
         let groundwork = Arc::new(read.await?);
         let for_write = Arc::clone(&groundwork);

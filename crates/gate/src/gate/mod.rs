@@ -14,6 +14,7 @@ use wardkey_ledger::{
 };
 use wardkey_policy::Permission;
 
+use crate::actions::call_readings::CallReadings;
 use crate::actions::record::ActionRecord;
 use crate::actions::summary::UnreadSummary;
 use crate::controls::policies::PolicyCache;
@@ -28,6 +29,7 @@ pub struct Gate {
     /// The compiled policy of each workspace.
     pub policies: PolicyCache,
     pub(crate) callers: KnownCallers,
+    pub(crate) readings: CallReadings,
     is_stopping: watch::Sender<bool>,
 }
 
@@ -41,6 +43,7 @@ impl Gate {
             ledger,
             policies: PolicyCache::default(),
             callers: KnownCallers::default(),
+            readings: CallReadings::default(),
             is_stopping: watch::Sender::default(),
         }
     }
@@ -63,6 +66,12 @@ impl Gate {
             .subscribe()
             .wait_for(|is_stopping| *is_stopping)
             .await;
+    }
+
+    /// Drops from memory the calls that no write has been traced through since this last ran. Call it
+    /// every minute, on every node.
+    pub fn forget_readings(&self) {
+        self.readings.age();
     }
 
     /// The key that checks this ledger's evidence.

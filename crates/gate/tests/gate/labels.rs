@@ -371,6 +371,31 @@ async fn an_input_is_kept_once_and_erasure_takes_its_text_but_no_label() {
 }
 
 #[tokio::test]
+async fn a_call_that_was_traced_through_vouches_once_it_returns_and_until_it_is_erased() {
+    let shop = Shop::labelling().await;
+    shop.returns(call("read", "{}"), "Hello").await;
+    let (found, token) = shop.start(call("find", "{}")).await;
+    shop.refused(send("cy")).await;
+
+    let mut returned = result(&token, Status::Returned);
+    returned.output.result = Some(Json::from("ada@example.com, bo@example.com"));
+    let agents = shop.gate.for_agents();
+    agents
+        .settle(&shop.agent, found.clone(), returned)
+        .await
+        .unwrap();
+    shop.run(send("ada"), Status::Returned).await;
+
+    shop.gate
+        .for_admins()
+        .erase(&shop.admin, found)
+        .await
+        .unwrap();
+    shop.refused(send("bo")).await;
+    shop.assert_sound().await;
+}
+
+#[tokio::test]
 async fn a_held_call_passes_once_the_user_names_its_target_and_leaves_the_queue() {
     let shop = Shop::exposed().await;
     let held = shop.refused(send("kim")).await;

@@ -11,10 +11,10 @@ use super::keeper::CheckpointKeeper;
 use crate::doors::Doors;
 
 const SECOND: Duration = Duration::from_secs(1);
+const MINUTE: Duration = Duration::from_secs(60);
 /// How often checkpoints are cosigned. Public witnesses ask for few requests. An export does not
 /// wait for this, but has its checkpoint cosigned at once.
 const COSIGNING_INTERVAL: Duration = Duration::from_secs(10);
-const KEY_USE_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Runs all the chores. Never returns.
 pub(super) async fn run(doors: &Doors, keeper: &CheckpointKeeper) {
@@ -50,7 +50,16 @@ pub(super) async fn run(doors: &Doors, keeper: &CheckpointKeeper) {
         repeat("patrol", SECOND, || true, || loopgrid.check_integrity()),
         repeat("policy", SECOND, || ledger.is_shared(), follow_policy),
         repeat("revocations", SECOND, || true, || gate.notice_revocations()),
-        repeat("key uses", KEY_USE_INTERVAL, || true, || gate.record_uses()),
+        repeat(
+            "readings",
+            MINUTE,
+            || true,
+            || async {
+                gate.forget_readings();
+                Ok(())
+            }
+        ),
+        repeat("key uses", MINUTE, || true, || gate.record_uses()),
         repeat(
             "dispatches",
             SECOND,

@@ -360,6 +360,16 @@ impl ActionRecord {
         self.events.next.previous
     }
 
+    /// The [`Self::last_hash`] of the action under a record's key, without reading the rest of it.
+    pub(crate) fn last_hash_of(view: &View<'_>, key: &str) -> Result<Option<Hash>> {
+        #[derive(Deserialize)]
+        struct OnlyEvents {
+            events: Events,
+        }
+        let record = view.get::<OnlyEvents>(key)?;
+        Ok(record.map(|record| record.events.next.previous))
+    }
+
     pub(crate) fn into_parts(self) -> (ActionId, Action) {
         (self.id, self.action)
     }
