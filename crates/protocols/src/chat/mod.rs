@@ -4,6 +4,7 @@ mod pieces;
 mod sides;
 mod stream;
 pub(crate) mod table;
+mod text_chunk;
 
 use std::collections::HashSet;
 

@@ -4,6 +4,7 @@
 use wardkey_fields::{Fields, fields};
 
 use super::table::BLOCKS;
+use super::text_chunk::TextChunk;
 use crate::SideTextScanner;
 use crate::error::Scanned;
 use crate::kinds::Kind;
@@ -49,6 +50,9 @@ const MAX_DEPTH: usize = 5;
 
 pub(super) fn scan(frame: &mut Fields, sides: &mut SideTextScanner<'_>) -> Scanned<()> {
     sides.members(frame, ENVELOPE)?;
+    if TextChunk::of(frame).is_some_and(|chunk| chunk.has_text()) {
+        return sides.end_all();
+    }
     let envelope = frame.only(&["id", "object", "created", "model"]);
     sides.within(frame, "choices", |sides, choice| {
         for key in COPIES {

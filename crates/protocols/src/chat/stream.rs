@@ -5,6 +5,7 @@ use wardkey_fields::{Fields, Parsed, fields};
 
 use super::pieces::Pieces;
 use super::table::BLOCKS;
+use super::text_chunk::TextChunk;
 use super::{
     finish_reason, is_choice_cut, is_list, note_traces, only_choice, parts, plain_text_keys,
     read_message, text_part, usage, write_call,
@@ -110,6 +111,14 @@ impl Reply for Stream {
         }
         self.usage = usage(&chunk).or(self.usage.take());
         note_traces(&chunk, &mut taken.outside);
+        if self.has_begun
+            && let Some(plain) = TextChunk::of(&chunk).filter(TextChunk::has_text)
+        {
+            let text = plain.text()?;
+            chunk.set_json("choices", plain.choices_with(""))?;
+            taken.text(text, chunk);
+            return Ok(());
+        }
         let Some(choice) = only_choice(&chunk)? else {
             if chunk.has("usage") {
                 self.usage_chunk = Some(chunk)
@@ -201,7 +210,12 @@ impl Reply for Stream {
 
     fn write(&mut self, piece: Piece) -> Parsed<Option<Fields>> {
         Ok(Some(match piece {
-            Piece::Text(text, chunk) => {
+            Piece::Text(text, mut chunk) => {
+                if let Some(plain) = TextChunk::of(&chunk) {
+                    self.message.push_text("content", &text);
+                    chunk.set_json("choices", plain.choices_with(&text))?;
+                    return Ok(Some(chunk));
+                }
                 let choice = only_choice(&chunk)?.unwrap_or_default();
                 let delta = read_message(&choice, "delta")?;
                 let key = if delta.has("refusal") {
