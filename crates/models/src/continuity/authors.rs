@@ -84,7 +84,11 @@ impl Authors {
                 .map(|hash| format!("author/{hash}/{}", found.session)),
         );
         let in_any = Vec::from_iter(hashes.iter().map(|hash| format!("author/{hash}")));
-        let session_authors = memory.get_all::<Author>(&in_session)?;
+        let session_authors = if found.is_proven {
+            memory.get_all::<Author>(&in_session)?
+        } else {
+            Vec::from_iter(in_session.iter().map(|_| None))
+        };
         let shared_authors = memory.get_all::<Author>(&in_any)?;
         let keys = in_session.into_iter().zip(in_any);
 

@@ -16,25 +16,32 @@ pub(super) struct Letters {
 impl Letters {
     /// Extracts the letters and digits of `text`.
     pub(super) fn of(text: &str) -> Self {
-        // A client may embed the text as a string of JSON.
-        let text = text.replace("\\n", "\n").replace("\\t", " ");
-        let mut letters = String::new();
+        let mut letters = String::with_capacity(text.len());
         let mut sentences = Vec::new();
         let mut words = Vec::new();
-        let is_break =
-            |c: char| "\n.:!?<>\"'`()[]{}".contains(c) || !(c.is_ascii() || c.is_alphanumeric());
-        for sentence in text.split(is_break) {
-            let start = letters.len();
-            for word in sentence
-                .split(|c: char| !c.is_alphanumeric())
-                .filter(|word| !word.is_empty())
+        let mut is_in_sentence = false;
+        let mut is_in_word = false;
+        let mut chars = text.chars().peekable();
+        while let Some(mut c) = chars.next() {
+            // A client may embed the text as a string of JSON.
+            if c == '\\'
+                && let Some(escaped) = chars.next_if(|next| matches!(next, 'n' | 't'))
             {
+                c = if escaped == 'n' { '\n' } else { ' ' };
+            }
+            if !c.is_alphanumeric() {
+                is_in_word = false;
+                is_in_sentence &= !ends_sentence(c);
+                continue;
+            }
+            if !is_in_sentence {
+                sentences.push(letters.len());
+            }
+            if !is_in_word {
                 words.push(letters.len());
-                letters.push_str(word);
             }
-            if letters.len() > start {
-                sentences.push(start);
-            }
+            (is_in_sentence, is_in_word) = (true, true);
+            letters.push(c);
         }
         Self {
             bytes: letters.into_bytes(),
@@ -74,6 +81,12 @@ impl Letters {
     }
 }
 
+/// Whether `c`, which is no letter or digit, ends a sentence.
+fn ends_sentence(c: char) -> bool {
+    let is_bracket = matches!(c, '<' | '>' | '(' | ')' | '[' | ']' | '{' | '}');
+    is_bracket || matches!(c, '\n' | '.' | ':' | '!' | '?' | '"' | '\'' | '`') || !c.is_ascii()
+}
+
 /// Whether `text` may name an address, a path or an id.
 pub(super) fn has_pointer(text: &str) -> bool {
     let has_inner_dot = text
@@ -89,4 +102,19 @@ fn both_ends(starts: &[usize], most: usize) -> impl Iterator<Item = usize> {
         .enumerate()
         .filter(move |(at, _)| !middle.contains(at))
         .map(|(_, start)| *start)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Stored fingerprints are hashes of these letters, so they may never change.
+    #[test]
+    fn letters_sentences_and_words_are_found_in_escaped_and_foreign_text() {
+        let letters = Letters::of(r"..Hi, Zoë\tno 7\\nnew—line: (a)\");
+
+        assert_eq!(letters.bytes, "HiZoëno7newlinea".as_bytes());
+        assert_eq!(letters.sentences, [0, 9, 12, 16]);
+        assert_eq!(letters.words, [0, 2, 6, 8, 9, 12, 16]);
+    }
 }
