@@ -117,6 +117,8 @@ impl Server {
         .merge(wardkey_loopgrid::router(Arc::clone(&doors.loopgrid)))
         .merge(wardkey_transparency::router(Arc::clone(&doors.log)))
         .layer(middleware::from_fn(observe::observe));
+        // Reading the config and the price list takes far more memory than they keep.
+        mimalloc::collect(true);
         let linger = Duration::from_secs(settings.linger.into());
         let grace = Duration::from_secs(settings.grace.into());
         Ok(Self {
