@@ -1,4 +1,4 @@
-//! Durable signed events a second on PostgreSQL, from one node and from three, beside bare batched inserts.
+//! Durable signed events a second on PostgreSQL, from one node, from three and in four workspaces, beside bare batched inserts.
 //!
 //! `scripts/postgres run cargo bench --bench postgres` runs it. `docs/performance.md` has the method and the figures.
 
@@ -14,13 +14,15 @@ mod harness;
 mod timing;
 
 use harness::{Client, STARTER, Server, refund, run};
-use timing::{median, peak_memory, time};
+use serde_json::{Value, json};
+use timing::{Spread, await_index, median, peak_memory, time};
 use tokio_postgres::NoTls;
 
 const CLIENTS: usize = 96;
 const ACTIONS_PER_CLIENT: usize = 50;
 const EVENTS: usize = CLIENTS * ACTIONS_PER_CLIENT * 4;
 const BATCH: usize = 64;
+const WORKSPACES: usize = 4;
 const ROUNDS: usize = 3;
 
 fn main() {
@@ -33,13 +35,17 @@ fn main() {
     let agent = first.client("support", "agent");
     let others = [(); 2].map(|()| first.sibling());
     let nodes = [&first, &others[0], &others[1]].map(|node| Client::new(&node.address, &agent.key));
-    let (mut bare, mut times) = (Bare::new(&url), [const { Vec::new() }; 3]);
+    let (mut admins, tenants): (Vec<_>, Vec<_>) = (0..WORKSPACES)
+        .map(|number| workspace(&first, number))
+        .unzip();
+    let (mut bare, mut times) = (Bare::new(&url), [const { Vec::new() }; 4]);
     for _ in 0..ROUNDS {
         times[0].push(time(|| bare.insert()));
-        times[1].push(time(|| load(&nodes[..1])));
-        times[2].push(time(|| load(&nodes)));
+        times[1].push(time(|| load(&nodes[..1], &mut [first.admin()])));
+        times[2].push(time(|| load(&nodes, &mut [first.admin()])));
+        times[3].push(time(|| load(&tenants, &mut admins)));
     }
-    let [bare, one, three] = times.map(|times| EVENTS as f64 / median(times).as_secs_f64());
+    let [bare, one, three, apart] = times.map(|times| EVENTS as f64 / median(times).as_secs_f64());
     println!("bare inserts, {BATCH} in a commit: {bare:>7.0} rows a second");
     println!(
         "one node:                    {one:>7.0} events a second, {:.2} of that",
@@ -49,17 +55,32 @@ fn main() {
         "three nodes:                 {three:>7.0} events a second, {:.2} of that",
         three / bare
     );
+    println!(
+        "one node, four workspaces:   {apart:>7.0} events a second, {:.2} of that",
+        apart / bare
+    );
     let mut alone = agent;
-    let lone = median(Vec::from_iter(
+    let Spread { median, p99 } = Spread::of(Vec::from_iter(
         (0..500).map(|_| time(|| run(&mut alone, &refund(15)))),
     ));
     println!(
-        "a guarded action, one client: {lone:.2?}; peak memory: {}",
+        "a guarded action, one client: {median:.2?} ({p99:.2?}); peak memory: {}",
         peak_memory(&first)
     );
 }
 
-fn load(nodes: &[Client]) {
+/// The admin and an agent of a new workspace.
+fn workspace(server: &Server, number: usize) -> (Client, Client) {
+    let client = |made: Value| Client::new(&server.address, made["key"].as_str().unwrap());
+    let name = json!({ "name": format!("tenant-{number}") });
+    let mut admin = client(server.admin().post("/v1/workspaces", &name));
+    let policy = json!({ "source": STARTER }).to_string();
+    admin.send("PUT", "/v1/policy", policy).unwrap().ok();
+    let agent = client(admin.post("/v1/keys", &json!({ "name": "support", "role": "agent" })));
+    (admin, agent)
+}
+
+fn load(nodes: &[Client], admins: &mut [Client]) {
     std::thread::scope(|scope| {
         for mut agent in nodes.iter().cycle().take(CLIENTS).cloned() {
             scope.spawn(move || {
@@ -67,6 +88,7 @@ fn load(nodes: &[Client]) {
             });
         }
     });
+    admins.iter_mut().for_each(await_index);
 }
 
 /// Rows of 800 bytes with three indexes and ordered keys. Each commit also updates one row, as a chain's head.

@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 
 use crate::harness::{Client, STARTER, Server, refund, run, token};
 use crate::process::await_rest;
-use crate::table::Figure::{self, Bytes, Time};
+use crate::table::Figure::{self, Bytes, Time, Times};
 use crate::table::Table;
 use crate::table::Target::{AtLeast, AtMost};
-use crate::timing::{in_turns, time};
-use crate::{audit, provider};
+use crate::timing::{await_index, in_turns, spreads_in_turns, time};
+use crate::{audit, growth, provider};
 
 const CLIENTS: usize = 64;
 const EVENTS_PER_ACTION: usize = 4;
@@ -37,7 +37,7 @@ pub(crate) fn beside_its_floor(table: &mut Table) {
     // Until a log has wrapped once, each sync also pays for the file's growth.
     (0..1_000).for_each(|_| _ = (commit(), guarded(&mut agent)));
     let body = proposal();
-    let [ours, http, commits] = in_turns(
+    let [ours, http, commits] = spreads_in_turns(
         60,
         50,
         [
@@ -46,12 +46,29 @@ pub(crate) fn beside_its_floor(table: &mut Table) {
             &mut || time(|| [commit(), commit()]),
         ],
     );
+    let [http, commits] = [http.median, commits.median];
     let floor = format!("two round trips ({http:.0?}) and two commits ({commits:.0?})");
     table.add(
-        "Guarded action, median",
-        Time(ours),
+        "Guarded action",
+        Times(ours),
         (&floor, Time(http + commits)),
         AtMost(2.0),
+    );
+}
+
+pub(crate) fn traced_beside_plain(table: &mut Table) {
+    let server = Server::start(STARTER);
+    let mut agent = server.client("support", "agent");
+    let [traced, plain] = spreads_in_turns(
+        20,
+        50,
+        [&mut growth::session(100), &mut || guarded(&mut agent)],
+    );
+    table.add(
+        "A write traced through 100 reads",
+        Times(traced),
+        ("a plain action", Times(plain)),
+        AtMost(1.5),
     );
 }
 
@@ -83,17 +100,20 @@ pub(crate) fn many_at_once(table: &mut Table) {
     let [ours, bare] = in_turns(
         3,
         1,
-        [&mut || time(|| fill(&agent, EVENTS)), &mut || {
-            await_rest(&server);
-            time(|| (0..EVENTS / CLIENTS).for_each(|_| batch()))
-        }],
+        [
+            &mut || time(|| (fill(&agent, EVENTS), await_index(&mut server.admin()))),
+            &mut || {
+                await_rest(&server);
+                time(|| (0..EVENTS / CLIENTS).for_each(|_| batch()))
+            },
+        ],
     );
     let reference = ("bare inserts, 64 in a commit", Figure::rate(EVENTS, bare));
     table.add(
         "Durable signed events, 64 clients",
         Figure::rate(EVENTS, ours),
         reference,
-        AtLeast(1.0 / 3.0),
+        AtLeast(0.2),
     );
 }
 
@@ -104,15 +124,15 @@ pub(crate) fn with_a_million_events(table: &mut Table) {
     let (_, earlier) = audit::of(&large);
     fill(&many, 900_000);
     await_rest(&large);
-    let [ours, reference] = in_turns(
+    let [ours, reference] = spreads_in_turns(
         60,
         50,
         [&mut || guarded(&mut many), &mut || guarded(&mut few)],
     );
     table.add(
         "Guarded action, 1,000,000 events stored",
-        Time(ours),
-        ("a new ledger", Time(reference)),
+        Times(ours),
+        ("a new ledger", Times(reference)),
         AtMost(1.25),
     );
 

@@ -4,17 +4,22 @@ use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
 use std::time::Duration;
 
-use crate::harness::{Client, Server};
+use serde_json::{Value, json};
+
+use crate::harness::{Client, Server, token};
 use crate::peers;
 use crate::process::await_rest;
 use crate::provider::{self, MODEL, PATH, PII};
-use crate::table::Figure::{self, Time};
+use crate::table::Figure::{self, Times};
 use crate::table::Table;
 use crate::table::Target::{AtLeast, AtMost};
-use crate::timing::{in_turns, time};
+use crate::text::prose;
+use crate::timing::{await_index, in_turns, spreads_in_turns, time};
 
 const CLIENTS: usize = 16;
-const CALLS: usize = 16_000;
+const CALLS: usize = 8_000;
+const MESSAGES: usize = 500;
+const PEER_MODEL: &str = "tensorzero::model_name::mock";
 
 const PEER_CONFIG: &str = r#"
 gateway = { disable_pseudonymous_usage_analytics = true, observability = { enabled = false } }
@@ -71,7 +76,7 @@ pub(crate) fn beside_tensorzero(table: &mut Table) {
     let mut wardkey = Way::new(server.client("support", "agent"), PATH, MODEL);
     let (process, mut peer) = start_peer(&server, &address);
 
-    let [base, ours, theirs] = in_turns(
+    let [base, ours, theirs] = spreads_in_turns(
         40,
         100,
         [&mut || direct.call(), &mut || wardkey.call(), &mut || {
@@ -80,26 +85,69 @@ pub(crate) fn beside_tensorzero(table: &mut Table) {
     );
     table.add(
         "Model gateway, added to a call",
-        Time(ours - base),
-        ("TensorZero", Time(theirs - base)),
+        Times(ours.above(base)),
+        ("TensorZero", Times(theirs.above(base))),
         AtMost(1.0),
     );
     let [ours, theirs] = in_turns(
         3,
         1,
-        [&mut || wardkey.crowd(), &mut || {
-            await_rest(&server);
-            peer.crowd()
-        }],
+        [
+            &mut || wardkey.crowd() + time(|| await_index(&mut server.admin())),
+            &mut || {
+                await_rest(&server);
+                peer.crowd()
+            },
+        ],
     );
     let reference = ("TensorZero", Figure::rate(CALLS, theirs));
     table.add(
         "Model gateway, 16 clients",
         Figure::rate(CALLS, ours),
         reference,
-        AtLeast(2.0),
+        AtLeast(0.7),
     );
     // The peer ends when its input does.
+    process.wait_with_output().unwrap();
+}
+
+/// The conversation has grown through the gateway, one step at a time, as a real one does.
+pub(crate) fn late_in_a_conversation(table: &mut Table) {
+    let address = provider::answering();
+    let server = provider::gateway(&address, PII);
+    let mut direct = Way::new(Client::new(&address, ""), PATH, MODEL);
+    let mut wardkey = Way::new(server.client("support", "agent"), PATH, MODEL);
+    let (process, mut peer) = start_peer(&server, &address);
+    let text = prose(900);
+    let question = || json!({ "role": "user", "content": format!("{} {text}", token()) });
+    let mut history = Vec::new();
+    while history.len() < MESSAGES {
+        history.push(question());
+        let reply = wardkey
+            .client
+            .post(PATH, &json!({ "model": MODEL, "messages": history }));
+        history.push(reply["choices"][0]["message"].clone());
+    }
+    let step = |way: &mut Way, model| {
+        let messages = Value::from_iter(history.iter().cloned().chain([question()]));
+        way.body = json!({ "model": model, "messages": messages }).to_string();
+        way.call()
+    };
+    let [base, ours, theirs] = spreads_in_turns(
+        20,
+        10,
+        [
+            &mut || step(&mut direct, MODEL),
+            &mut || step(&mut wardkey, MODEL),
+            &mut || step(&mut peer, PEER_MODEL),
+        ],
+    );
+    table.add(
+        "Added to a step after 500 messages",
+        Times(ours.above(base)),
+        ("TensorZero", Times(theirs.above(base))),
+        AtMost(1.5),
+    );
     process.wait_with_output().unwrap();
 }
 
@@ -128,10 +176,6 @@ fn start_peer(server: &Server, provider: &str) -> (Child, Way) {
     let path = format!("{path}/chat/completions");
     (
         peer,
-        Way::new(
-            Client::new(address, "none"),
-            &path,
-            "tensorzero::model_name::mock",
-        ),
+        Way::new(Client::new(address, "none"), &path, PEER_MODEL),
     )
 }

@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 
 use crate::harness::{Client, Server, refund, route, run, token};
 use crate::provider::{self, MODEL, PATH, PII};
-use crate::table::Figure::Time;
+use crate::table::Figure::Times;
 use crate::table::Table;
 use crate::table::Target::AtMost;
 use crate::text::prose;
-use crate::timing::{in_turns, time};
+use crate::timing::{spreads_in_turns, time};
 
 const POLICY: &str = r#"
 agents.support.budget.tool_calls = 1000000
@@ -28,10 +28,11 @@ type Measure = Box<dyn FnMut() -> Duration>;
 
 pub(crate) fn at_ten_times_the_size(table: &mut Table) {
     let mut add = |work, usual, size, measure: fn(usize) -> Measure| {
-        let [large, small] = in_turns(10, 10, [&mut measure(size * 10), &mut measure(size)]);
-        table.add(work, Time(large), (usual, Time(small)), AtMost(10.0));
+        let [large, small] =
+            spreads_in_turns(10, 10, [&mut measure(size * 10), &mut measure(size)]);
+        table.add(work, Times(large), (usual, Times(small)), AtMost(10.0));
     };
-    add("A conversation of 500 messages", "50", 50, conversation);
+    add("An unknown history of 500 messages", "50", 50, conversation);
     add(
         "A traced write after 1,000 reads in its session",
         "100",
@@ -55,7 +56,7 @@ fn with_agent(server: Server, mut work: impl FnMut(&mut Client) -> Duration + 's
     })
 }
 
-/// Each call brings the same earlier messages, and a new last one.
+/// Each call brings the same earlier messages, which the gateway never delivered, and a new last one.
 fn conversation(length: usize) -> Measure {
     let message = |number: usize, text: &str| json!({ "role": if number.is_multiple_of(2) { "user" } else { "assistant" }, "content": format!("{number} {text}") });
     let earlier = Vec::from_iter((0..length).map(|number| message(number, &prose(500))));
@@ -70,7 +71,7 @@ fn conversation(length: usize) -> Measure {
 }
 
 /// Nothing in the session gave the write's target, so all that it remembers is searched.
-fn session(reads: usize) -> Measure {
+pub(crate) fn session(reads: usize) -> Measure {
     let server = Server::start(POLICY);
     let (mut agent, text) = (server.client("support", "agent"), prose(1_000));
     for number in 0..reads {

@@ -35,10 +35,12 @@ use table::Table;
 
 type Part = fn(&mut Table);
 
-const PARTS: [(&str, Part); 9] = [
+const PARTS: [(&str, Part); 11] = [
     ("action", action::beside_its_floor),
+    ("traced", action::traced_beside_plain),
     ("events", action::many_at_once),
     ("gateway", gateway::beside_tensorzero),
+    ("step", gateway::late_in_a_conversation),
     ("stream", text::stream),
     ("scan", text::scan),
     ("audit", audit::beside_loopgrid_verify),

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::timing::Spread;
+
 const ROW_HEIGHT: usize = 22;
 /// Where a result that just meets its target ends, and how far off one that is twice as good does.
 const AXIS: f64 = 560.0;
@@ -17,6 +19,7 @@ pub(crate) enum Target {
 #[derive(Clone, Copy)]
 pub(crate) enum Figure {
     Time(Duration),
+    Times(Spread),
     PerSecond(f64),
     Bytes(u64),
 }
@@ -28,7 +31,7 @@ impl Figure {
 
     fn value(self) -> f64 {
         match self {
-            Self::Time(time) => time.as_secs_f64() * 1e3,
+            Self::Time(time) | Self::Times(Spread { median: time, .. }) => time.as_secs_f64() * 1e3,
             Self::PerSecond(rate) => rate,
             Self::Bytes(bytes) => bytes as f64 / 1e6,
         }
@@ -37,6 +40,9 @@ impl Figure {
     fn text(self) -> String {
         match (self, self.value()) {
             (Self::Time(_), millis) => format!("{millis:.*} ms", if millis < 10.0 { 2 } else { 0 }),
+            (Self::Times(Spread { median, p99 }), _) => {
+                format!("{} ({})", Self::Time(median).text(), Self::Time(p99).text())
+            }
             (Self::PerSecond(_), rate) => format!("{:.0}/s", (rate / 100.0).round() * 100.0),
             (Self::Bytes(_), megabytes) => format!("{megabytes:.0} MB"),
         }

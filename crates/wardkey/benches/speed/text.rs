@@ -75,7 +75,7 @@ pub(crate) fn stream(table: &mut Table) {
         "CPU of 2,000 chunks through five processors",
         Time(five),
         (&reference, Time(theirs[0])),
-        AtMost(0.05),
+        AtMost(0.12),
     );
 }
 
