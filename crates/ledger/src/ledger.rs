@@ -290,27 +290,27 @@ impl Ledger {
         work: Box<dyn FnOnce(&Shared) + Send>,
     ) -> Pin<Box<dyn Future<Output = Result<(), LedgerError>> + Send + 'a>> {
         Box::pin(async move {
-        let _queued = self
-            .queued_reads
-            .take(holder, 1)
-            .ok_or(LedgerError::Overloaded)?;
-        let turn = async {
-            tokio::select! {
-                biased;
-                turn = self.running_reads.take(holder) => turn,
-                turn = self.reserved_reads.take(holder), if priority == Priority::Reserved => turn,
-            }
-        };
-        let running = timeout(MAX_READ_WAIT, turn)
-            .await
-            .map_err(|_| LedgerError::Overloaded)?;
-        let shared = Arc::clone(&self.shared);
-        let task = tokio::task::spawn_blocking(move || {
-            let _running = running;
-            work(&shared)
-        });
-        task.await
-            .map_err(|error| LedgerError::Database(error.to_string()))
+            let _queued = self
+                .queued_reads
+                .take(holder, 1)
+                .ok_or(LedgerError::Overloaded)?;
+            let turn = async {
+                tokio::select! {
+                    biased;
+                    turn = self.running_reads.take(holder) => turn,
+                    turn = self.reserved_reads.take(holder), if priority == Priority::Reserved => turn,
+                }
+            };
+            let running = timeout(MAX_READ_WAIT, turn)
+                .await
+                .map_err(|_| LedgerError::Overloaded)?;
+            let shared = Arc::clone(&self.shared);
+            let task = tokio::task::spawn_blocking(move || {
+                let _running = running;
+                work(&shared)
+            });
+            task.await
+                .map_err(|error| LedgerError::Database(error.to_string()))
         })
     }
 }
