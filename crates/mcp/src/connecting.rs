@@ -260,16 +260,34 @@ impl Gateway {
     /// Erases an end user or a session. An end user's tokens are first revoked where they were given.
     pub async fn erase(&self, caller: &Caller, what: Erasable) -> Result<Erased, GateError> {
         caller.require(Permission::Administer)?;
-        let removed = match &what {
+        // An erasure that is refused for a late index must not have removed the accounts already.
+        self.gate.queries().complete_index(caller).await?;
+        let (mut removed, mut unrevoked) = (0, 0);
+        match &what {
             Erasable::EndUser(name) if self.is_open_to(caller) => {
-                self.disconnect(caller, None, None, Some(name.clone()))
+                for (_, is_revoked) in self
+                    .disconnect(caller, None, None, Some(name.clone()))
                     .await?
+                {
+                    removed += 1;
+                    unrevoked += usize::from(!is_revoked);
+                }
             }
-            _ => Vec::new(),
-        };
+            // The workspace may no longer reach the servers, so its tokens are only deleted.
+            Erasable::EndUser(name) => {
+                let store = self.gate.for_server();
+                let accounts: Vec<Account> =
+                    store.credentials(caller.workspace(), Some(name)).await?;
+                unrevoked = accounts
+                    .iter()
+                    .filter(|account| account.grant.is_some())
+                    .count();
+            }
+            Erasable::Session { .. } => {}
+        }
         let mut erased = self.gate.queries().erase(caller, what).await?;
-        erased.stored_values += removed.len();
-        erased.unrevoked = removed.iter().filter(|(_, is_revoked)| !is_revoked).count();
+        erased.stored_values += removed;
+        erased.unrevoked = unrevoked;
         Ok(erased)
     }
 

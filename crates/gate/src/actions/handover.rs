@@ -98,7 +98,11 @@ impl Handovers {
                 Some((proposal.call.end_user?, proposal.call.end_user_verified_by))
             });
             let fits = match owner {
-                Some((name, issuer)) => Some(name) == *end_user && issuer == *end_user_verified_by,
+                Some((name, issuer)) => {
+                    // An agent's key is its host's, which may run what a user's token has proposed.
+                    let is_own = end_user_verified_by.is_none() || issuer == *end_user_verified_by;
+                    is_own && Some(name) == *end_user
+                }
                 None => end_user_verified_by.is_none(),
             };
             if fits {

@@ -78,7 +78,7 @@ fn a_misspelled_name_is_a_mistake() {
     );
     assert_mistake(
         &rule("r", "refund", "session.user == 'x'", "deny"),
-        "it has: end_user, id, private",
+        "it has: end_user, end_user_verified, id, private",
     );
     assert_mistake(
         &rule("r", "refund", "args.customer.teir == 1", "deny"),
