@@ -284,6 +284,7 @@ scenario_limited_keys() {
 scenario_connections() {
   # tracker.toml <- identity.md: [mcp.tracker]
   # calendar.toml <- identity.md: [mcp.calendar]
+  background oauth node "$ROOT/tests/docs/oauth-server.js" 7342
   sed -E 's|https://\w+.example.com|http://127.0.0.1:7342|' tracker.toml calendar.toml >wardkey.toml
   wardkey serve && as_admin
   {

@@ -20,7 +20,8 @@ test("a session refuses a second end user, and a function that finds none", asyn
   const { agent, sent, codes } = desk({}, { session: randomUUID(), endUser });
   await agent.generate("Go.", { ...as("ada"), model: scripted(send(ADA)) });
   await agent.generate("Go.", { ...as("eve"), model: scripted(send(ADA)) });
-  assert.deepEqual([sent(), codes()], [[ADA], ["foreign_session"]]);
+  assert.deepEqual(sent(), [ADA]);
+  assert.deepEqual(new Set(codes()), new Set(["foreign_session", "response_not_recorded"]));
   await assert.rejects(agent.generate("Go."), /`endUser` is empty/);
 });
 
