@@ -8,5 +8,8 @@ pub(crate) fn quarters(c: char) -> u64 {
 
 /// About how many tokens `text` has.
 pub fn estimate_tokens(text: &str) -> u64 {
+    if text.is_ascii() {
+        return (text.len() as u64).div_ceil(4);
+    }
     text.chars().map(quarters).sum::<u64>().div_ceil(4)
 }

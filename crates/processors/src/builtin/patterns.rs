@@ -47,6 +47,7 @@ impl Target for Pii {
     type Prepared = ();
 
     const READS_KEYS: bool = true;
+    const READS_TEXT_ALONE: bool = true;
 
     fn prepare(&self, _: &Conversation) {}
 
@@ -140,6 +141,8 @@ fn whole_word(word: &str) -> String {
 
 impl Target for Patterns {
     type Prepared = ();
+
+    const READS_TEXT_ALONE: bool = true;
 
     fn prepare(&self, _: &Conversation) {}
 

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use serde_json::json;
 
 use super::Built;
-use crate::scan::{Bridge, Finder, MATCH, Scan, Stretch};
+use crate::scan::{Bridge, Finder, MATCH, Scan, ScanHistory, Stretch};
 use crate::{
     Context, Conversation, Filter, Message, Phase, Processor, Role, Settings, Stop, Vault, detect,
     json_text,
@@ -28,6 +28,9 @@ pub(super) trait Target: Send + Sync + 'static {
 
     /// Whether the key of a value in JSON helps to tell what the value is.
     const READS_KEYS: bool = false;
+
+    /// Whether a text has the same matches in every conversation, so that they can be remembered.
+    const READS_TEXT_ALONE: bool = false;
 
     fn prepare(&self, conversation: &Conversation) -> Self::Prepared;
 
@@ -58,6 +61,7 @@ struct Redactor<T> {
     target: T,
     action: Action,
     method: Method,
+    history: ScanHistory,
 }
 
 pub(super) fn build(target: impl Target, settings: &mut Settings) -> Built {
@@ -77,6 +81,7 @@ pub(super) fn build(target: impl Target, settings: &mut Settings) -> Built {
         target,
         action,
         method,
+        history: ScanHistory::default(),
     }))
 }
 
@@ -108,9 +113,17 @@ impl<T: Target> Processor for Redactor<T> {
             {
                 return Ok(None);
             }
+            // The key differs for each agent, so the time of a scan tells nothing of another's texts.
+            let is_remembered = T::READS_TEXT_ALONE && !message.is_new;
+            let key = is_remembered.then(|| context.host.pseudonym(&message.text));
+            let mut scan = self.history.begin(key);
+            if scan.is_known_clean() {
+                return Ok(None);
+            }
             let change = |text: &str| {
                 let mut out = String::new();
-                Scan::new(self.target.finders(&prepared)).push(text, true, |stretch| {
+                let finders = || self.target.finders(&prepared);
+                scan.next_text(text, finders, |stretch| {
                     let found = self.write(&stretch, context, Some(vault), &mut out);
                     if message.is_new
                         && let Some(kind) = found
@@ -120,11 +133,13 @@ impl<T: Target> Processor for Redactor<T> {
                 });
                 Ok((out != text).then_some(out))
             };
-            if T::READS_KEYS {
+            let changed = if T::READS_KEYS {
                 json_text::rewrite_with_keys(&message.text, change)
             } else {
                 json_text::rewrite(&message.text, change)
-            }
+            };
+            self.history.finish(scan);
+            changed
         });
         self.report(kinds, context)
     }

@@ -1,6 +1,7 @@
 //! Finds spans in a text that arrives in parts, with the same result however it is split.
 
 mod bridge;
+mod history;
 mod pattern;
 mod prefilter;
 mod threads;
@@ -12,6 +13,7 @@ use std::ops::Range;
 use pattern::After;
 
 pub(crate) use bridge::Bridge;
+pub(crate) use history::ScanHistory;
 pub(crate) use pattern::{Candidate, Pattern, Starts};
 pub(crate) use prefilter::Prefilter;
 pub(crate) use threads::{MATCH, Threads};

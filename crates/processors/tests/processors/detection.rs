@@ -1,7 +1,10 @@
 //! What `pii` finds, and what it leaves alone. In the corpora `«type:value»` marks a finding, `⏎` is a
 //! line break, and `‸` keeps secret scanners from taking a made-up key for a real one.
 
+use wardkey_processors::Phase;
 use wardkey_processors::detect::scan;
+
+use crate::bench::{Bench, talk, texts};
 
 pub(crate) fn cases(corpus: &str) -> impl Iterator<Item = String> {
     corpus
@@ -49,4 +52,33 @@ fn personal_data_is_found_as_people_type_it() {
 #[test]
 fn logs_ids_versions_timestamps_and_code_raise_no_alarm() {
     check(include_str!("corpus/clean.txt"));
+}
+
+/// The first step scans the old messages, and the second takes their matches from memory.
+#[tokio::test]
+async fn an_old_message_is_redacted_at_every_step_as_it_was_when_new() {
+    let mut lines =
+        Vec::from_iter(cases(include_str!("corpus/found.txt")).map(|case| unmarked(&case)));
+    lines.extend(cases(include_str!("corpus/clean.txt")));
+    let in_json = |pair: &[String]| {
+        let user = serde_json::json!({ "ada@example.com": pair, "phone": 4155550132u64 });
+        user.to_string()
+    };
+    let mut messages = Vec::from_iter(lines.chunks(2).map(in_json));
+    messages.push(lines.join("\n"));
+    messages.extend(lines);
+
+    for method in ["placeholder", "mask"] {
+        let bench = Bench::one(Phase::Input, &format!("type = 'pii'\nmethod = '{method}'"));
+        for message in &messages {
+            let when_new = bench.run(Phase::Input, talk(&[("user", message)]));
+            let when_new = when_new.await.unwrap();
+            for _step in 0..2 {
+                let history = talk(&[("user", message), ("assistant", "So?"), ("user", "Go")]);
+                let history = bench.run(Phase::Input, history).await.unwrap();
+                assert_eq!(texts(&history)[0], texts(&when_new)[0]);
+                assert!(history.vault.entries().eq(when_new.vault.entries()));
+            }
+        }
+    }
 }
