@@ -89,16 +89,15 @@ impl Authors {
         } else {
             Vec::from_iter(in_session.iter().map(|_| None))
         };
-        let shared_authors = memory.get_all::<Author>(&in_any)?;
+        let unknown = in_any.iter().zip(&session_authors);
+        let unknown = unknown.filter(|(_, author)| author.is_none());
+        let unknown = Vec::from_iter(unknown.map(|(key, _)| key.clone()));
+        let mut shared_authors = memory.get_all::<Author>(&unknown)?.into_iter();
         let keys = in_session.into_iter().zip(in_any);
 
         let mut authors = Self::default();
-        for (((message, hash), (session_author, shared_author)), (session_key, shared_key)) in
-            messages
-                .iter()
-                .zip(hashes)
-                .zip(session_authors.into_iter().zip(shared_authors))
-                .zip(keys)
+        for (((message, hash), session_author), (session_key, shared_key)) in
+            messages.iter().zip(hashes).zip(session_authors).zip(keys)
         {
             // A host may open a conversation with several messages, or put the user's words into a
             // stored prompt.
@@ -107,7 +106,11 @@ impl Authors {
             let is_newest = entry.is_none()
                 || is_unanswered && found.is_new
                 || (is_unanswered || began_elsewhere) && entry == newest_entry;
-            let author = match session_author.or(shared_author.filter(|_| !is_unanswered)) {
+            let stored = match session_author {
+                Some(author) => Some(author),
+                None => shared_authors.next().flatten().filter(|_| !is_unanswered),
+            };
+            let author = match stored {
                 Some(known) if !(is_newest && matches!(known, Author::Client)) => known,
                 _ => {
                     let (key, author) = match fingerprints::recognise(memory, &message.text, place)?

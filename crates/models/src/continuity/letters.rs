@@ -81,6 +81,30 @@ impl Letters {
     }
 }
 
+/// The [`Letters::bytes`] of `text`. Every text of a history passes through here, so an ASCII
+/// character is written in any case, and kept or not with no branch.
+pub(super) fn letters_only(text: &str) -> Vec<u8> {
+    let mut letters = vec![0; text.len()];
+    let mut length = 0;
+    let mut follows_backslash = false;
+    for c in text.chars() {
+        if c.is_ascii() {
+            let byte = c as u8;
+            if let Some(next) = letters.get_mut(length) {
+                *next = byte;
+            }
+            let is_escape = follows_backslash & ((byte == b'n') | (byte == b't'));
+            length += usize::from(byte.is_ascii_alphanumeric() & !is_escape);
+        } else if c.is_alphanumeric() {
+            let room = letters.get_mut(length..).unwrap_or_default();
+            length += c.encode_utf8(room).len();
+        }
+        follows_backslash = c == '\\';
+    }
+    letters.truncate(length);
+    letters
+}
+
 /// Whether `c`, which is no letter or digit, ends a sentence.
 fn ends_sentence(c: char) -> bool {
     let is_bracket = matches!(c, '<' | '>' | '(' | ')' | '[' | ']' | '{' | '}');
@@ -116,5 +140,19 @@ mod tests {
         assert_eq!(letters.bytes, "HiZoëno7newlinea".as_bytes());
         assert_eq!(letters.sentences, [0, 9, 12, 16]);
         assert_eq!(letters.words, [0, 2, 6, 8, 9, 12, 16]);
+    }
+
+    #[test]
+    fn the_quick_way_finds_the_same_letters_in_every_short_text() {
+        let alphabet = ["", "\\", "n", "t", "A", "7", " ", "ë", "—", "語", "𝟗"];
+        let mut texts = vec![String::new()];
+        for _ in 0..4 {
+            let longer = |text: &String| alphabet.map(|next| format!("{text}{next}"));
+            texts = texts.iter().flat_map(longer).collect();
+        }
+
+        for text in texts {
+            assert_eq!(letters_only(&text), Letters::of(&text).bytes, "{text}");
+        }
     }
 }

@@ -109,7 +109,7 @@ pub(super) fn with_provider_ids(json: String, provider_ids: &HashMap<String, Str
 }
 
 fn tokens<'a>(text: &'a str, prefix: &'static str) -> impl Iterator<Item = (usize, &'a str)> {
-    text.match_indices(prefix).filter_map(|(start, _)| {
+    memchr::memmem::find_iter(text.as_bytes(), prefix).filter_map(|start| {
         let token = text.get(start..start + prefix.len() + DIGITS)?;
         token
             .bytes()

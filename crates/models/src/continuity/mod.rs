@@ -38,7 +38,7 @@ use authors::Authors;
 use fingerprints::WritingContext;
 use held::HeldCall;
 use history::History;
-use letters::Letters;
+use letters::letters_only;
 use marks::{Mark, TextMark};
 use replies::RequestHashes;
 use session::{FoundSession, KnownSession};
@@ -117,9 +117,10 @@ impl Continuity {
         let mut authors = Authors::find(memory, &reading, &found, is_output)?;
         let messages = reading.conversation.messages();
         let replies = replies::all(&reading);
+        let openings = replies::openings(messages);
         // A host that names its runs reports what its history has read elsewhere.
         let (mut labels, mut learned) =
-            reply_labels::find(memory, &found, messages, &replies, names.run.is_some())?;
+            reply_labels::find(memory, &found, &openings, &replies, names.run.is_some())?;
         labels.extend(&found.labels | &authors.labels);
         let (run, parent_run) = run_of(&names, &reading, &found, authors.new_message);
         let is_from_other_run = |mark: &Mark| names.client_parent.is_some() && mark.run != run;
@@ -159,7 +160,7 @@ impl Continuity {
                 authors.host_prompts.clone()
             },
             instructions: texts(Role::System).cloned().collect(),
-            asked: RequestHashes::of(messages),
+            asked: RequestHashes::of(messages, &openings),
             held: if found.is_proven {
                 held::open_calls(memory, &found.session)?
             } else {
@@ -357,7 +358,7 @@ impl Continuity {
             );
         }
 
-        let letters = Letters::of(&text).bytes;
+        let letters = letters_only(&text);
         let words = Hash::of(&letters);
         if self.is_proven || has_mark {
             to_store.extend(reply_labels::remember_own(

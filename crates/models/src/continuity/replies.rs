@@ -6,7 +6,7 @@ use wardkey_evidence::Hash;
 use wardkey_gate::{AgentView, GateError, SessionValue};
 use wardkey_processors::{Message, Role};
 
-use super::letters::Letters;
+use super::letters::letters_only;
 use crate::request::Reading;
 
 /// The text of one assistant entry in a history, or of several adjacent entries joined.
@@ -58,7 +58,7 @@ pub(super) fn all(reading: &Reading) -> Vec<TextReply> {
                         .map(|part| part.text.as_str());
                     let text =
                         Some(String::from_iter(texts)).filter(|text| !text.trim().is_empty())?;
-                    let letters = Letters::of(&text).bytes;
+                    let letters = letters_only(&text);
                     let words = Hash::of(&letters);
                     Some(TextReply {
                         text,
@@ -115,8 +115,8 @@ pub(super) struct RequestHashes {
 }
 
 impl RequestHashes {
-    /// Hashes the history in `messages`.
-    pub(super) fn of(messages: &[Message]) -> Self {
+    /// Hashes the history in `messages`, which has these [`openings`].
+    pub(super) fn of(messages: &[Message], openings: &[Hash]) -> Self {
         let last = messages
             .iter()
             .rfind(|message| matches!(message.role, Role::User | Role::Tool));
@@ -127,7 +127,7 @@ impl RequestHashes {
                 .rfind(|message| message.role == Role::User)
                 .map(message_hash),
             follows: last.map_or(Hash::ZERO, message_hash),
-            opening: has_only_texts.then(|| openings(messages).pop()).flatten(),
+            opening: openings.last().copied().filter(|_| has_only_texts),
         }
     }
 
@@ -187,7 +187,7 @@ fn name(question: Option<Hash>, words: Hash) -> Hash {
 }
 
 fn words(text: &str) -> Hash {
-    Hash::of(Letters::of(text).bytes)
+    Hash::of(letters_only(text))
 }
 
 /// Hashes a user message by its words, and a result by its call's id.

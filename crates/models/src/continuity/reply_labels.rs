@@ -10,12 +10,11 @@ use serde::de::DeserializeOwned;
 use wardkey_evidence::Hash;
 use wardkey_gate::{AgentView, GateError, SessionValue};
 use wardkey_policy::{Label, LabelSet};
-use wardkey_processors::Message;
 
 use super::fingerprints::{self, RequestKind};
 use super::letters::has_pointer;
 use super::marks;
-use super::replies::{self, RequestHashes, TextReply};
+use super::replies::{RequestHashes, TextReply};
 use super::session::FoundSession;
 
 /// The longest text that can count as a host's own greeting, remark or prefill.
@@ -64,11 +63,11 @@ pub(super) fn remember_own(
 
 /// Returns the labels of the `replies` that the session has not yet accounted for, and the session
 /// values that mark them as accounted for. With `trusts_unknown`, a text that the gateway never
-/// delivered brings no label.
+/// delivered brings no label. `openings` are the history's [`super::replies::openings`].
 pub(super) fn find(
     memory: &AgentView<'_>,
     found: &FoundSession,
-    messages: &[Message],
+    openings: &[Hash],
     replies: &[TextReply],
     trusts_unknown: bool,
 ) -> Result<(LabelSet, Vec<SessionValue>), GateError> {
@@ -104,7 +103,6 @@ pub(super) fn find(
     // sessions were given some of the same replies.
     let mut labels = LabelSet::new();
     let mut to_store = Vec::new();
-    let openings = replies::openings(messages);
     let account = |whole: &TextReply, covers_earlier: bool| {
         found.is_proven.then(|| {
             SessionValue::new(

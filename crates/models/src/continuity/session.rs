@@ -262,9 +262,10 @@ fn named(
 /// The key under which a request that is sent again finds the session in which its call is held.
 /// Only a request that names its end user has such a key.
 pub(super) fn resent_key(names: &Names, request: &Request) -> Option<String> {
+    let end_user = names.end_user.as_ref()?;
     let system = ["system", "instructions"].map(|key| request.body.raw(key));
     let request = Hash::of(serde_json::json!([system, request.raw_history()]).to_string());
-    Some(format!("resent/{request}/{}", names.end_user.as_ref()?))
+    Some(format!("resent/{request}/{end_user}"))
 }
 
 /// The session in which the same request was sent before, if a call is still held there.

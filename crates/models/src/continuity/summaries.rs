@@ -11,7 +11,7 @@ use wardkey_gate::{AgentView, GateError, SessionValue};
 use wardkey_processors::{Conversation, Role};
 
 use super::fingerprints::RequestKind;
-use super::letters::{Letters, PASSAGE_BYTES};
+use super::letters::{Letters, PASSAGE_BYTES, letters_only};
 use super::marks::{Mark, keep_if_same_session};
 
 /// How many user messages, from the first, are searched for a summary.
@@ -64,7 +64,7 @@ impl SummarySource {
     /// The session value that leads from `summary` to this source. A summary shorter than a passage
     /// gets none.
     pub(super) fn session_value(&self, summary: &str) -> Option<SessionValue> {
-        let letters = Letters::of(summary).bytes;
+        let letters = letters_only(summary);
         let json = serde_json::to_string(self).ok()?;
         (letters.len() >= PASSAGE_BYTES)
             .then(|| SessionValue::merged(key(&letters), json, keep_if_same_session))
