@@ -12,7 +12,8 @@ use crate::sessions::owners;
 use crate::sessions::runs::Run;
 use crate::sessions::session;
 use crate::{
-    AgentOperations, Caller, Destination, GateError, Reservation, Result, Turn, limits, record_keys,
+    AgentOperations, Caller, Destination, GateError, Pending, Reservation, Result, Turn, limits,
+    record_keys,
 };
 
 /// What a step's request shows of its session.
@@ -157,11 +158,9 @@ impl AgentOperations<'_> {
         }
     }
 
-    /// Waits until `reservation` is on disk. It is there already unless the provider was very quick.
-    pub async fn secure(self, caller: &Caller, reservation: &mut Reservation) -> Result<()> {
-        let Some(write) = reservation.write.take() else {
-            return Ok(());
-        };
+    /// Waits until the `write` of a reservation is on disk. It is there already unless the provider
+    /// was very quick.
+    pub async fn secure(self, caller: &Caller, write: Pending<()>) -> Result<()> {
         if write.is_waiting() {
             self.gate.hasten(caller);
         }

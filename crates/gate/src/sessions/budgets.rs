@@ -36,6 +36,12 @@ impl Reservation {
     pub fn allowance(&self) -> Allowance {
         self.allowance
     }
+
+    /// Takes the write that made the reservation. Pass it to [`crate::AgentOperations::secure`]
+    /// before anything of the reply is passed on.
+    pub fn take_write(&mut self) -> Option<Pending<()>> {
+        self.write.take()
+    }
 }
 
 /// What a finished model call takes from its budgets.

@@ -93,7 +93,8 @@ async fn a_model_call_that_a_stop_cuts_off_is_recorded_once_with_its_reservation
         Some(destination),
     );
     let mut reservation = reserving.await.unwrap();
-    agents.secure(&shop.agent, &mut reservation).await.unwrap();
+    let write = reservation.take_write().unwrap();
+    agents.secure(&shop.agent, write).await.unwrap();
     shop.gate.for_server().abandon_dispatches().await.unwrap();
     assert!(!shop.export().await.contains("model_completed"));
 

@@ -121,6 +121,7 @@ impl Attempt<'_> {
             self.conversation.model(),
             input_tokens,
         );
+        recorder.is_secured_later = !self.request.is_streamed;
         let (_, asked) = self.request.output_limit();
         let mut body = match recorder
             .reserve(asked.unwrap_or(LONG_OUTPUT_TOKENS), self.is_first)

@@ -238,6 +238,7 @@ impl Exchange {
         if outcome.is_err() {
             self.keep_unfinished().await;
         }
+        self.context.secure().await?;
         outcome
     }
 

@@ -46,6 +46,10 @@ impl Exchange {
                 is_cut,
                 added,
             } = accepted;
+            // A call that is claimed must be delivered, so this may not fail after the claim.
+            if !calls.is_empty() {
+                self.context.secure().await?;
+            }
             self.continuity.provider_ids.extend(provider_ids);
             let returned = results::of_approved(&self.request, approved)?;
             results::settle(&self.context, returned).await?;

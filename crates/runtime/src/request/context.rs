@@ -45,6 +45,8 @@ pub struct RequestContext {
     traces: Mutex<Vec<Trace>>,
     /// The reason of the processor that blocked, until an event has it.
     block: Mutex<Option<String>>,
+    /// The writes that put the request's model calls on record as begun, until they are on disk.
+    unsecured: Mutex<Vec<Pending<()>>>,
     began: Instant,
 }
 
@@ -90,6 +92,7 @@ impl RequestContext {
             reply_labels: Mutex::default(),
             traces: Mutex::default(),
             block: Mutex::default(),
+            unsecured: Mutex::default(),
             began: Instant::now(),
         }
     }
@@ -236,6 +239,21 @@ impl RequestContext {
             pending.committed().await?;
         }
         Ok(())
+    }
+
+    /// Waits until every model call that the request has sent is on disk, at least as begun.
+    pub async fn secure(&self) -> std::result::Result<(), GateError> {
+        let writes = std::mem::take(&mut *lock(&self.unsecured));
+        for write in writes {
+            let agents = self.runtime.gate.for_agents();
+            agents.secure(&self.caller, write).await?;
+        }
+        Ok(())
+    }
+
+    /// Notes a write that [`Self::secure`] must wait for.
+    pub(crate) fn note_unsecured(&self, write: Pending<()>) {
+        lock(&self.unsecured).push(write);
     }
 
     /// A call of this request's session and run.

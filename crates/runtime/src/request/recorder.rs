@@ -55,6 +55,9 @@ pub struct ModelCallRecorder<'a> {
     /// Whether the call's record takes the traces of the processors that have run. The record of a
     /// judge's call does not.
     pub(crate) has_processors: bool,
+    /// Whether [`Self::send`] leaves it to [`RequestContext::secure`] to wait until the call is on
+    /// disk as begun. One commit can then serve for all that a quick call writes.
+    pub is_secured_later: bool,
     progress: Progress,
     began: Instant,
     /// How many bytes the model has written so far, from which its output tokens are estimated.
@@ -98,6 +101,7 @@ impl<'a> ModelCallRecorder<'a> {
             is_guess: rate.is_guess,
             reservation: None,
             has_processors: true,
+            is_secured_later: false,
             progress: Progress::None,
             began: Instant::now(),
             generated_bytes: 0,
@@ -185,10 +189,14 @@ impl<'a> ModelCallRecorder<'a> {
             Err(_) => Progress::Begun,
         };
         if self.progress == Progress::Begun
-            && let Some(reservation) = &mut self.reservation
+            && let Some(write) = self.reservation.as_mut().and_then(Reservation::take_write)
         {
-            let agents = self.context.runtime.gate.for_agents();
-            agents.secure(&self.context.caller, reservation).await?;
+            if self.is_secured_later {
+                self.context.note_unsecured(write);
+            } else {
+                let agents = self.context.runtime.gate.for_agents();
+                agents.secure(&self.context.caller, write).await?;
+            }
         }
         sent.map_err(|error| self.upstream.failure(&error))
     }
