@@ -1,7 +1,7 @@
 //! The ledger in one SQLite file: one connection that writes, and a few that read.
 
-mod source;
 mod store;
+mod tables;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -17,7 +17,7 @@ use crate::location::Purpose;
 use crate::{
     Clock, LedgerError, Location, OpenError, Workspace, create_private_file, lock, lock_folder,
 };
-use source::SqliteSource;
+use tables::SqliteSource;
 
 pub(crate) const FILE: &str = "ledger.sqlite";
 /// The name that [`FILE`] gets once its ledger is in PostgreSQL.
@@ -138,7 +138,7 @@ impl Database for Sqlite {
         let read = |row: &rusqlite::Row<'_>| {
             Ok(Identity {
                 id: row.get(0)?,
-                fingerprint: source::hash(row, 1)?,
+                fingerprint: tables::hash(row, 1)?,
             })
         };
         Ok(lock(&self.writer)
