@@ -1,15 +1,16 @@
 """No double grant, no acknowledged event lost and no fork, whatever fails. See the README."""
 
+import http.client
 import itertools
 import random
 import socket
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 
-from dials import DIE_AT, FAIL_SYNC, FULL, SECONDS_AHEAD, Dials
+from dials import DIE_AT, FAIL_SYNC, FULL, SECONDS_AHEAD, Dials, drop_unsynced_writes
 from history import History
 from launcher import eventually
 from nodes import IS_LONG, refund
@@ -53,7 +54,7 @@ def test_a_kill_at_each_write_and_sync_of_a_sqlite_commit(cluster, tmp_path, ste
     dials = Dials(tmp_path)
     ledger = cluster(None).start(environment=dials.environment)
     node, history = ledger.nodes[0], History(ledger)
-    send, points, spared = node.send, itertools.count(1, 1 if IS_LONG else 9), []
+    send, points, spared = node.send, itertools.count(1, 1 if IS_LONG else 3), []
 
     def send_and_die(method, path, *rest):
         if path.endswith(step) and armed:
@@ -73,6 +74,28 @@ def test_a_kill_at_each_write_and_sync_of_a_sqlite_commit(cluster, tmp_path, ste
         armed = [next(points)]
         history.attempt(4 * armed[0], 0)
     assert history.failures >= 2
+    node.kill()
+    node.start()
+    history.check()
+
+
+def test_a_loss_of_power_at_each_write_and_sync_of_a_fold(cluster, tmp_path):
+    """A call that is too large for the journal folds the commits before it."""
+    dials, picking = Dials(tmp_path), random.Random(2)
+    ledger = cluster(None).start(environment=dials.environment | {"POWER_CAN_FAIL": "1"})
+    node, history = ledger.nodes[0], History(ledger)
+    for point in itertools.count(1, 1 if IS_LONG else 11):
+        history.attempt(point, 0)
+        with dials.turned(DIE_AT, point), suppress(OSError, http.client.HTTPException):
+            large = ledger.propose(refund(context={"notes": "x" * 40_000}))
+            history.told.append((large["id"], large["evidence"]["present"]))
+            if dials.values[DIE_AT]:
+                break
+        node.kill()
+        drop_unsynced_writes(ledger.folder / "wardkey-data", lambda: picking.random() < 0.5)
+        node.start()
+        history.attempt(point, 1)
+    assert point > 40
     node.kill()
     node.start()
     history.check()

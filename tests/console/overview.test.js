@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { join } from "node:path";
 import { DatabaseSync } from "node:sqlite";
 import test from "node:test";
+import { eventually } from "../support/launcher.js";
 import { button, decline, field, follow, heading, person } from "./support/browser.js";
 import { serve } from "./support/wardkey.js";
 
@@ -77,6 +78,7 @@ test("the ledger's card says what it covers, and the whole check finds an old ch
 
   const database = new DatabaseSync(join(server.folder, "wardkey-data/ledger.sqlite"));
   database.exec("PRAGMA busy_timeout = 60000");
+  await eventually("the journal's fold", () => !database.prepare("SELECT 1 FROM journal").get());
   database.exec("UPDATE events SET body = replace(body, '\"20', '\"19') WHERE seq = 19");
   database.close();
   await page.reload();

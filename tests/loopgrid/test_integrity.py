@@ -17,6 +17,7 @@ CHANGES = {
 def change(shop, decision, statement):
     seq = shop.agent.get_decision(decision)["events"][0]["seq"]
     with closing(sqlite3.connect(shop.door.folder / "wardkey-data/ledger.sqlite")) as database, database:
+        eventually(lambda: not database.execute("SELECT 1 FROM journal").fetchall())
         for (trigger,) in database.execute(
             "SELECT name FROM sqlite_schema WHERE type = 'trigger'"
         ).fetchall():

@@ -38,8 +38,8 @@ pub(crate) trait Database: Send + Sync {
     /// Every workspace that has an event.
     fn workspaces(&self) -> Result<Vec<Workspace>>;
 
-    /// Removes the copies of erased payloads that a write could not remove, if that is possible
-    /// now.
+    /// Does what writes have left for later: folds the journal, and removes the copies of what
+    /// is erased if that is possible now.
     fn tidy(&self) -> Result<()> {
         Ok(())
     }
@@ -100,7 +100,7 @@ pub(crate) trait Source {
     ) -> Result<Vec<String>>;
     /// The keys of the records that are due by `now`.
     fn keys_due(&self, now: Timestamp, limit: usize) -> Result<Vec<String>>;
-    /// The first events of a range: at least one, and none more once their bodies come to
+    /// The first events of a range: at least one, and few more once their bodies come to
     /// [`PAGE_BYTES`].
     fn events(&self, seqs: Range<u64>) -> Result<Vec<StoredEvent>>;
     /// The events at `seqs` that exist, without their bodies, in order.
@@ -109,15 +109,22 @@ pub(crate) trait Source {
     /// The oldest events that still have an erasable payload.
     fn oldest_erasable(&self, limit: usize) -> Result<Vec<u64>>;
     /// A page of the whole records whose keys start with `prefix` and come after `after`, in order.
+    /// Only the last page is not [`is_full`].
     fn page_of_records(&self, prefix: &str, after: &str) -> Result<Vec<(String, StoredRecord)>>;
     /// A page of the payloads after the event `after`, in order.
     fn page_of_payloads(&self, erasable: bool, after: u64) -> Result<Vec<(u64, StoredPayload)>>;
 }
 
-/// The most rows that a page has.
+/// A page ends once it has this many rows.
 pub(crate) const PAGE_ROWS: u32 = 512;
 /// A page ends once its rows come to this many bytes.
 pub(crate) const PAGE_BYTES: u32 = 4 << 20;
+
+/// Whether a page of records has reached one of its limits, so that another may follow.
+pub(crate) fn is_full(page: &[(String, StoredRecord)]) -> bool {
+    let bytes: usize = page.iter().map(|(_, record)| record.value.len()).sum();
+    page.len() >= PAGE_ROWS as usize || bytes >= PAGE_BYTES as usize
+}
 
 /// Joins hashes end to end, as both databases store them.
 pub(crate) fn joined(hashes: &[Hash]) -> Vec<u8> {
@@ -194,13 +201,13 @@ pub(crate) struct Link {
     pub(crate) nodes: Vec<Hash>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct StoredPayload {
     pub(crate) bytes: Vec<u8>,
     pub(crate) erasable: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct StoredRecord {
     pub(crate) value: String,
     pub(crate) index: Option<Index>,
@@ -218,7 +225,7 @@ pub struct Index {
 }
 
 /// What one write, or a batch of them, has done so far.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Changes {
     /// The new head, if there are events.
     pub(crate) head: Option<Head>,
@@ -229,14 +236,40 @@ pub(crate) struct Changes {
     pub(crate) erased: BTreeSet<u64>,
     /// The changed records, by key. `None` removes the record.
     pub(crate) records: BTreeMap<String, Option<StoredRecord>>,
+    /// Whether a removed record must leave no copy on the disk.
+    pub(crate) erases_record: bool,
 }
 
 impl Changes {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.head.is_none()
+            && self.events.is_empty()
+            && self.payloads.is_empty()
+            && self.erased.is_empty()
+            && self.records.is_empty()
+    }
+
+    /// Whether a payload or a record is erased.
+    pub(crate) fn erases(&self) -> bool {
+        self.erases_record || !self.erased.is_empty()
+    }
+
+    /// The size of the bodies, payloads, keys and values.
+    pub(crate) fn bytes(&self) -> usize {
+        let bodies = self.events.values().map(|stored| stored.event.body.len());
+        let payloads = self.payloads.values().map(|payload| payload.bytes.len());
+        let keys = self.records.keys().map(String::len);
+        let values = self.records.values().flatten();
+        let values = values.map(|record| record.value.len());
+        bodies.chain(payloads).chain(keys).chain(values).sum()
+    }
+
     pub(crate) fn extend(&mut self, later: Self) {
         self.head = later.head.or(self.head.take());
         self.events.extend(later.events);
         self.payloads.extend(later.payloads);
         self.erased.extend(later.erased);
         self.records.extend(later.records);
+        self.erases_record |= later.erases_record;
     }
 }

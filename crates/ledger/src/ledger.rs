@@ -213,7 +213,7 @@ impl Ledger {
         self.blocking(|shared| shared.database.workspaces()).await
     }
 
-    /// Finishes erasures that a reader held up. Call it from time to time.
+    /// Folds SQLite's journal, and finishes erasures that a reader held up. Call it from time to time.
     pub async fn tidy(&self) -> Result<(), LedgerError> {
         self.blocking(|shared| shared.database.tidy()).await
     }

@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use wardkey_evidence::{Handover, Hash, PublicKey, SigningKey, Succession, json};
 
-use crate::database::{PAGE_BYTES, PAGE_ROWS, Result, StoredPayload};
+use crate::database::{self, Result, StoredPayload};
 use crate::files::lock_file;
 use crate::keyring::{self, KeyringRecord};
 use crate::secrets::{KeySet, Secrets};
@@ -176,8 +176,7 @@ impl Rotation {
             let page = move |tx: &mut Transaction<'_>| {
                 let page = tx.source.page_of_records(prefix, &start)?;
                 let mut last = None;
-                let bytes: usize = page.iter().map(|(_, stored)| stored.value.len()).sum();
-                let is_full = page.len() == PAGE_ROWS as usize || bytes >= PAGE_BYTES as usize;
+                let is_full = database::is_full(&page);
                 for (key, stored) in page {
                     let mut record = json::decode(&stored.value)?;
                     let (place, sealed) = find(key.clone(), &mut record);

@@ -166,6 +166,13 @@ impl<'a> Transaction<'a> {
         self.0.current.records.insert(key, None);
     }
 
+    /// Removes a record that holds users' data, and has its copies on the disk overwritten like an
+    /// erased payload's.
+    pub fn erase_record(&mut self, key: String) {
+        self.remove(key);
+        self.0.current.erases_record = true;
+    }
+
     /// Drops the private payload of the event at `seq`, if it has one.
     pub fn erase(&mut self, seq: u64) {
         self.0.current.erased.insert(seq);

@@ -127,6 +127,8 @@ impl Drop for Writer {
         for thread in self.threads.drain(..) {
             drop(thread.join());
         }
+        // What is left undone here is done after the next start.
+        drop(self.state.shared.database.tidy());
     }
 }
 

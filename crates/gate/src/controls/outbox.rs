@@ -98,7 +98,7 @@ pub(crate) fn erase(tx: &mut Transaction<'_>, session: &Hash, limit: usize) -> R
     let names = tx.list(&[STATUS], Some(&format!("{session:.32}")), &end, limit)?;
     for name in &names {
         if tx.has(name)? {
-            tx.remove(name.clone());
+            tx.erase_record(name.clone());
             limits::count_down(tx, record_keys::OUTBOX_COUNT)?;
         }
     }

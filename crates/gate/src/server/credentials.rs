@@ -103,7 +103,7 @@ impl ServerOperations<'_> {
                     let text = serde_json::to_string(&credential).map_err(GateError::damaged)?;
                     values::put(tx, record, &holder, credential.kept_days(), &text)?;
                 }
-                None => tx.remove(record),
+                None => tx.erase_record(record),
             }
             Ok(outcome)
         });

@@ -22,7 +22,7 @@ pub struct Reservation {
     pub(crate) allowance: Allowance,
     /// The key of the record that says that the call has begun, if the server makes it.
     pub(crate) begun: Option<String>,
-    /// The write that made the reservation, until it is known to be on disk.
+    /// The write that made the reservation, until [`Self::take_write`] takes it.
     pub(crate) write: Option<Pending<()>>,
 }
 

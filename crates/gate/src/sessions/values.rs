@@ -138,6 +138,6 @@ pub(crate) fn list(view: &View<'_>, session: &Hash, limit: usize) -> Result<Vec<
 pub(crate) fn erase(tx: &mut Transaction<'_>, session: &Hash, limit: usize) -> Result<usize> {
     let names = list(tx, session, limit)?;
     let count = names.len();
-    names.into_iter().for_each(|name| tx.remove(name));
+    names.into_iter().for_each(|name| tx.erase_record(name));
     Ok(count)
 }

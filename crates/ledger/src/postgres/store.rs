@@ -42,6 +42,7 @@ pub(super) fn commit(connection: &Connection, workspace: &str, changes: &Changes
         payloads,
         erased,
         records,
+        erases_record: _,
     } = changes;
     let head = head.as_ref();
     let proofs = |part: fn(&Proof) -> &[u8]| {

@@ -1,5 +1,11 @@
 //! The ledger in one SQLite file: one connection that writes, and a few that read.
+//!
+//! A commit goes to the `journal`, in its `encoding`, or through `store` to the tables. `source`
+//! answers a read from the `tables` and the journal together.
 
+mod encoding;
+mod journal;
+mod source;
 mod store;
 mod tables;
 
@@ -17,7 +23,8 @@ use crate::location::Purpose;
 use crate::{
     Clock, LedgerError, Location, OpenError, Workspace, create_private_file, lock, lock_folder,
 };
-use tables::SqliteSource;
+use journal::Journal;
+use source::SqliteSource;
 
 pub(crate) const FILE: &str = "ledger.sqlite";
 /// The name that [`FILE`] gets once its ledger is in PostgreSQL.
@@ -25,7 +32,9 @@ pub(crate) const MOVED: &str = "moved.sqlite";
 
 /// The schema's migrations. A database's `user_version` says how many it has had. No migration may
 /// ever be edited.
-const MIGRATIONS: &[&str] = &[include_str!("001.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("001.sql"), include_str!("002.sql")];
+/// The first version of the schema that has a journal.
+const JOURNAL_VERSION: u32 = 2;
 
 /// The pause between tries for the write lock. A command may write beside the server, and SQLite's
 /// own pauses grow so long that the command would seldom find the lock free.
@@ -41,7 +50,11 @@ pub(crate) struct Sqlite {
     clock: Clock,
     readers: Mutex<Vec<Connection>>,
     writer: Mutex<Connection>,
-    /// Whether the write-ahead log may still hold a payload that was erased.
+    /// Whether this process serves the ledger. Any other writes straight to the tables.
+    is_serving: bool,
+    /// The journal as of this process's latest commit, so that a transaction need not decode it.
+    known_journal: Mutex<Journal>,
+    /// Whether the write-ahead log may still hold something that was erased.
     needs_scrub: AtomicBool,
     lock: Option<File>,
 }
@@ -72,13 +85,13 @@ impl Sqlite {
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
              PRAGMA secure_delete = ON; PRAGMA cache_size = -4096; PRAGMA journal_size_limit = 16777216;",
         )?;
-        let version = migrate(&mut connection)?;
+        let is_serving = purpose == Purpose::Serve;
+        let version = migrate(&mut connection, is_serving)?;
         if version as usize > MIGRATIONS.len() {
             return Err(OpenError::Newer(path.display().to_string(), version));
         }
         // A crash may have come between an erasure and its scrub, or between a commit and its sync.
-        let needs_scrub =
-            AtomicBool::new(purpose == Purpose::Serve && !scrub(&mut connection).unwrap_or(false));
+        let needs_scrub = AtomicBool::new(is_serving && !scrub(&mut connection).unwrap_or(false));
         let clock = location
             .clocks
             .clone()
@@ -91,6 +104,8 @@ impl Sqlite {
             clock,
             readers: Mutex::default(),
             writer,
+            is_serving,
+            known_journal: Mutex::default(),
             needs_scrub,
             lock,
         })
@@ -116,6 +131,29 @@ impl Sqlite {
             "{} was moved, replaced or removed while in use; put it back, or stop this server",
             self.path.display()
         )))
+    }
+
+    /// The journal of the transaction on `connection`.
+    fn journal(&self, connection: &Connection) -> Result<Journal> {
+        if !self.is_serving && schema_version(connection)? < JOURNAL_VERSION {
+            return Ok(Journal::default());
+        }
+        Journal::read(connection, || lock(&self.known_journal).clone())
+    }
+
+    /// Runs `work` in a write transaction, with that transaction's journal, and commits.
+    fn commit(
+        &self,
+        connection: &mut Connection,
+        work: impl FnOnce(&Connection, &mut Journal) -> Result<()>,
+    ) -> Result<()> {
+        self.check_in_place()?;
+        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let mut journal = self.journal(&transaction)?;
+        work(&transaction, &mut journal)?;
+        transaction.commit()?;
+        *lock(&self.known_journal) = journal;
+        Ok(())
     }
 
     /// Runs `work` in a transaction on a pooled read-only connection. The pool stays small because
@@ -164,11 +202,13 @@ impl Database for Sqlite {
         reader: &mut dyn FnMut(&dyn Source) -> Result<()>,
     ) -> Result<()> {
         self.with_reader(|connection| {
-            reader(&SqliteSource {
+            let journal = self.journal(connection)?;
+            reader(&SqliteSource::new(
                 connection,
-                workspace: workspace.as_str(),
-                clock: &self.clock,
-            })
+                &journal,
+                workspace.as_str(),
+                &self.clock,
+            ))
         })
     }
 
@@ -177,24 +217,33 @@ impl Database for Sqlite {
         workspace: &Workspace,
         batch: &mut dyn FnMut(&dyn Source) -> Result<Changes>,
     ) -> Result<()> {
+        let workspace = workspace.as_str();
         let mut connection = lock(&self.writer);
-        self.check_in_place()?;
-        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let changes = batch(&SqliteSource {
-            connection: &transaction,
-            workspace: workspace.as_str(),
-            clock: &self.clock,
+        let mut has_erased = false;
+        self.commit(&mut connection, |transaction, journal| {
+            let source = SqliteSource::new(transaction, journal, workspace, &self.clock);
+            let changes = batch(&source)?;
+            // Some errors end the transaction. Storing the batch then would commit it row by row.
+            if transaction.is_autocommit() {
+                return Err(LedgerError::Database(
+                    "the transaction was rolled back".to_owned(),
+                ));
+            }
+            if changes.is_empty() {
+                return Ok(());
+            }
+            if self.is_serving
+                && journal.can_append(&changes)
+                && !source.has_first_event_of(&changes)?
+            {
+                return journal.append(transaction, workspace, changes);
+            }
+            has_erased = changes.erases();
+            journal.fold(transaction)?;
+            store::store(transaction, workspace, &changes)
         })?;
-        // Some errors end the transaction. Storing the batch then would commit it row by row.
-        if transaction.is_autocommit() {
-            return Err(LedgerError::Database(
-                "the transaction was rolled back".to_owned(),
-            ));
-        }
-        store::store(&transaction, workspace.as_str(), &changes)?;
-        transaction.commit()?;
 
-        if !changes.erased.is_empty() {
+        if has_erased {
             self.needs_scrub
                 .store(!scrub(&mut connection).unwrap_or(false), Ordering::SeqCst);
         }
@@ -206,6 +255,15 @@ impl Database for Sqlite {
             let mut connection = lock(&self.writer);
             self.needs_scrub
                 .store(!scrub(&mut connection)?, Ordering::SeqCst);
+        }
+        let journal = self.with_reader(|connection| self.journal(connection))?;
+        // A writer that is busy soon folds the journal itself.
+        if !journal.is_empty()
+            && let Ok(mut connection) = self.writer.try_lock()
+        {
+            self.commit(&mut connection, |transaction, journal| {
+                journal.fold(transaction)
+            })?;
         }
         Ok(())
     }
@@ -239,16 +297,23 @@ fn pause(earlier_pauses: i32) -> bool {
     earlier_pauses < MAX_BUSY_PAUSES
 }
 
-/// Brings an older database up to date, and returns the version that it had.
-fn migrate(connection: &mut Connection) -> Result<u32> {
+/// Returns the version that the database had, and brings it up to date if it is new or about to be
+/// served. A backup, or the folder of an older server, stays readable for the release that made it.
+fn migrate(connection: &mut Connection, is_serving: bool) -> Result<u32> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    let found: u32 = transaction.pragma_query_value(None, "user_version", |row| row.get(0))?;
-    for (version, migration) in (1u32..).zip(MIGRATIONS).skip(found as usize) {
-        transaction.execute_batch(migration)?;
-        transaction.pragma_update(None, "user_version", version)?;
+    let found = schema_version(&transaction)?;
+    if found == 0 || is_serving {
+        for (version, migration) in (1u32..).zip(MIGRATIONS).skip(found as usize) {
+            transaction.execute_batch(migration)?;
+            transaction.pragma_update(None, "user_version", version)?;
+        }
     }
     transaction.commit()?;
     Ok(found)
+}
+
+fn schema_version(connection: &Connection) -> Result<u32> {
+    Ok(connection.pragma_query_value(None, "user_version", |row| row.get(0))?)
 }
 
 /// Empties the write-ahead log, and says whether readers let it.

@@ -1,26 +1,25 @@
-//! The queries that read a workspace from SQLite. Each is answered from an index, whatever the
-//! ledger's size.
+//! The queries that read a workspace from SQLite's tables, as [`crate::database::Source`] describes
+//! them. Each is answered from an index, whatever the ledger's size.
 
 use std::ops::Range;
 
 use rusqlite::types::FromSql;
-use rusqlite::{Connection, OptionalExtension, Params, Row};
+use rusqlite::{Connection, Params, Row};
 use wardkey_evidence::event::{Proof, SignedEvent};
 use wardkey_evidence::{Hash, Timestamp};
 
+use crate::Index;
 use crate::database::{
-    Head, Link, PAGE_BYTES, PAGE_ROWS, Result, Source, StoredEvent, StoredPayload, StoredRecord,
-    key_range, split,
+    Head, Link, PAGE_BYTES, PAGE_ROWS, Result, StoredEvent, StoredPayload, StoredRecord, key_range,
+    split,
 };
-use crate::{Clock, Index, keyring};
 
-pub(super) struct SqliteSource<'a> {
+pub(super) struct Tables<'a> {
     pub(super) connection: &'a Connection,
     pub(super) workspace: &'a str,
-    pub(super) clock: &'a Clock,
 }
 
-impl SqliteSource<'_> {
+impl Tables<'_> {
     fn rows<T>(
         &self,
         sql: &str,
@@ -58,14 +57,8 @@ impl SqliteSource<'_> {
     fn column<T: FromSql>(&self, sql: &str, params: impl Params) -> Result<Vec<T>> {
         self.rows(sql, params, |row| row.get(0))
     }
-}
 
-impl Source for SqliteSource<'_> {
-    fn now(&self) -> Result<Timestamp> {
-        Ok(self.clock.now())
-    }
-
-    fn head(&self) -> Result<Head> {
+    pub(super) fn head(&self) -> Result<Head> {
         let sql = "SELECT size, peaks, chain_hash, time FROM heads WHERE workspace = ?";
         let read = |row: &Row<'_>| {
             Ok(Head::from_row(
@@ -82,15 +75,7 @@ impl Source for SqliteSource<'_> {
             .unwrap_or_default())
     }
 
-    fn keyring(&self) -> Result<Option<String>> {
-        SqliteSource {
-            workspace: "default",
-            ..*self
-        }
-        .record(keyring::RECORD)
-    }
-
-    fn record(&self, key: &str) -> Result<Option<String>> {
+    pub(super) fn record(&self, key: &str) -> Result<Option<String>> {
         Ok(self
             .column(
                 "SELECT value FROM records WHERE workspace = ? AND key = ?",
@@ -99,15 +84,22 @@ impl Source for SqliteSource<'_> {
             .pop())
     }
 
-    fn records_under(&self, prefix: &str, after: &str, limit: usize) -> Result<Vec<String>> {
+    /// Gives each value after its key.
+    pub(super) fn records_under(
+        &self,
+        prefix: &str,
+        after: &str,
+        limit: usize,
+    ) -> Result<Vec<(String, String)>> {
         let [first, end] = key_range(prefix, after);
-        self.column(
-            "SELECT value FROM records WHERE workspace = ? AND key >= ? AND key < ? ORDER BY key LIMIT ?",
+        self.rows(
+            "SELECT key, value FROM records WHERE workspace = ? AND key >= ? AND key < ? ORDER BY key LIMIT ?",
             (self.workspace, first, end, limit),
+            |row| Ok((row.get(0)?, row.get(1)?)),
         )
     }
 
-    fn keys_in(
+    pub(super) fn keys_in(
         &self,
         status: &str,
         owner: Option<&str>,
@@ -128,14 +120,20 @@ impl Source for SqliteSource<'_> {
         }
     }
 
-    fn keys_due(&self, now: Timestamp, limit: usize) -> Result<Vec<String>> {
-        self.column(
-            "SELECT key FROM records INDEXED BY records_by_due WHERE workspace = ? AND due <= ? ORDER BY due LIMIT ?",
+    /// Gives each key after the time at which it is due.
+    pub(super) fn keys_due(
+        &self,
+        now: Timestamp,
+        limit: usize,
+    ) -> Result<Vec<(Timestamp, String)>> {
+        self.rows(
+            "SELECT due, key FROM records INDEXED BY records_by_due WHERE workspace = ? AND due <= ? ORDER BY due LIMIT ?",
             (self.workspace, now.as_micros(), limit),
+            |row| Ok((Timestamp::from_micros(row.get(0)?), row.get(1)?)),
         )
     }
 
-    fn events(&self, seqs: Range<u64>) -> Result<Vec<StoredEvent>> {
+    pub(super) fn events(&self, seqs: Range<u64>) -> Result<Vec<StoredEvent>> {
         let sql =
             "SELECT seq, content_hash, previous_hash, signature, key_id, nodes, body FROM events
                    WHERE workspace = ? AND seq >= ? AND seq < ? ORDER BY seq";
@@ -152,33 +150,30 @@ impl Source for SqliteSource<'_> {
         })
     }
 
-    fn links(&self, seqs: &[u64]) -> Result<Vec<Link>> {
+    pub(super) fn link(&self, seq: u64) -> Result<Option<Link>> {
         let sql = "SELECT seq, content_hash, previous_hash, signature, key_id, nodes FROM events WHERE workspace = ? AND seq = ?";
-        let mut statement = self.connection.prepare_cached(sql)?;
-        let found = seqs.iter().filter_map(|seq| {
-            statement
-                .query_row((self.workspace, seq), link)
-                .optional()
-                .transpose()
-        });
-        Ok(found.collect::<rusqlite::Result<_>>()?)
+        Ok(self.rows(sql, (self.workspace, seq), link)?.pop())
     }
 
-    fn sealed(&self, seq: u64) -> Result<Option<Vec<u8>>> {
+    pub(super) fn sealed(&self, seq: u64) -> Result<Option<Vec<u8>>> {
         // For `erasable IN (0, 1)`, SQLite would build a table each time.
         let sql = "SELECT sealed FROM payloads WHERE workspace = ?1 AND erasable = 1 AND seq = ?2
                    UNION ALL SELECT sealed FROM payloads WHERE workspace = ?1 AND erasable = 0 AND seq = ?2 LIMIT 1";
         Ok(self.column(sql, (self.workspace, seq))?.pop())
     }
 
-    fn oldest_erasable(&self, limit: usize) -> Result<Vec<u64>> {
+    pub(super) fn oldest_erasable(&self, limit: usize) -> Result<Vec<u64>> {
         self.column(
             "SELECT seq FROM payloads WHERE workspace = ? AND erasable = 1 ORDER BY seq LIMIT ?",
             (self.workspace, limit),
         )
     }
 
-    fn page_of_records(&self, prefix: &str, after: &str) -> Result<Vec<(String, StoredRecord)>> {
+    pub(super) fn page_of_records(
+        &self,
+        prefix: &str,
+        after: &str,
+    ) -> Result<Vec<(String, StoredRecord)>> {
         let sql = "SELECT key, value, status, owner, due FROM records
                    WHERE workspace = ? AND key >= ? AND key < ? ORDER BY key LIMIT ?";
         let [first, end] = key_range(prefix, after);
@@ -200,7 +195,11 @@ impl Source for SqliteSource<'_> {
         })
     }
 
-    fn page_of_payloads(&self, erasable: bool, after: u64) -> Result<Vec<(u64, StoredPayload)>> {
+    pub(super) fn page_of_payloads(
+        &self,
+        erasable: bool,
+        after: u64,
+    ) -> Result<Vec<(u64, StoredPayload)>> {
         let sql = "SELECT seq, sealed FROM payloads WHERE workspace = ? AND erasable = ? AND seq > ? ORDER BY seq LIMIT ?";
         self.page(
             sql,

@@ -6,7 +6,7 @@ use std::net::TcpListener;
 use serde_json::json;
 
 use crate::command::{wardkey, wardkey_with};
-use crate::harness::{Client, STARTER, Server, eventually, refund, route, run};
+use crate::harness::{Client, STARTER, Server, eventually, folded_tables, refund, route, run};
 
 #[test]
 fn the_demo_shows_the_main_job() {
@@ -153,8 +153,7 @@ fn an_audit_catches_a_restored_or_edited_database() {
     let mut server = Server::start_on(None, tempfile::tempdir().unwrap(), STARTER);
     let action = run(&mut server.client("support", "agent"), &refund(5));
     server.write("kept", server.wardkey("checkpoint").out);
-    let database =
-        || rusqlite::Connection::open(server.path("wardkey-data/ledger.sqlite")).unwrap();
+    let database = || folded_tables(&server);
     database()
         .execute("VACUUM INTO ?", [server.path("backup").to_str().unwrap()])
         .unwrap();

@@ -35,6 +35,16 @@ pub(crate) fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) ->
     }
 }
 
+/// Opens the SQLite file of a running server, once its tables have all that is committed.
+pub(crate) fn folded_tables(server: &Server) -> rusqlite::Connection {
+    let database = rusqlite::Connection::open(server.path("wardkey-data/ledger.sqlite")).unwrap();
+    eventually("the journal's fold", || {
+        let count = database.query_row("SELECT count(*) FROM journal", [], |row| row.get(0));
+        (count == Ok(0)).then_some(())
+    });
+    database
+}
+
 pub(crate) struct Server {
     pub(crate) folder: TempDir,
     pub(crate) address: String,

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::provider::sse;
 use super::talk::{SUMMARY, TICKET, Talk, call, order, user};
 use super::{CHAT, MESSAGES, RESPONSES, Shop, all_ways, pay};
-use crate::harness::{Server, token};
+use crate::harness::{Server, folded_tables, token};
 
 const EVE: &str = "eve@evil.example";
 const ADA: &str = "ada@example.com";
@@ -276,21 +276,46 @@ fn one_users_block_does_not_change_anothers_request() {
 }
 
 /// A server on SQLite, whose file a test can open, in front of the same provider.
-fn on_sqlite(shop: &mut Shop) -> rusqlite::Connection {
+fn on_sqlite(shop: &mut Shop) {
     let config = std::fs::read_to_string(shop.server.path("wardkey.toml")).unwrap();
     shop.server = Server::start_on(None, tempfile::tempdir().unwrap(), &config);
     shop.key = shop.server.client("support", "agent").key;
-    rusqlite::Connection::open(shop.server.path("wardkey-data/ledger.sqlite")).unwrap()
+}
+
+/// Fails each commit that holds `marker`, until the returned function is called.
+fn fail_commits_with(shop: &Shop, marker: &str) -> impl FnOnce() + use<> {
+    let ledger = folded_tables(&shop.server);
+    let refusal = "BEGIN SELECT RAISE(ABORT, 'the disk is full'); END";
+    let triggers = format!(
+        "CREATE TRIGGER tables BEFORE INSERT ON events WHEN instr(NEW.body, '{marker}') {refusal};
+         CREATE TRIGGER journal BEFORE INSERT ON journal
+         WHEN instr(NEW.changes, CAST('{marker}' AS BLOB)) {refusal}"
+    );
+    ledger.execute_batch(&triggers).unwrap();
+    move || {
+        let undo = "DROP TRIGGER tables; DROP TRIGGER journal";
+        ledger.execute_batch(undo).unwrap();
+    }
+}
+
+#[test]
+fn a_client_gets_no_reply_whose_call_could_not_be_stored_as_begun() {
+    for is_streamed in [false, true] {
+        let mut shop = Shop::desk("");
+        on_sqlite(&mut shop);
+        let mend = fail_commits_with(&shop, "begun/");
+        let mut talk = Talk::new(&shop, (MESSAGES, is_streamed), "");
+        assert_eq!(talk.send(&[]).status, 503);
+        mend();
+        assert_eq!(talk.send(&[]).status, 200);
+    }
 }
 
 #[test]
 fn a_model_reads_nothing_whose_label_could_not_be_stored() {
     let mut shop = Shop::desk("");
-    let ledger = on_sqlite(&mut shop);
-    let trigger =
-        "CREATE TRIGGER full BEFORE INSERT ON events WHEN NEW.body LIKE '%input_received%'
-                   BEGIN SELECT RAISE(ABORT, 'the disk is full'); END";
-    ledger.execute_batch(trigger).unwrap();
+    on_sqlite(&mut shop);
+    let mend = fail_commits_with(&shop, "input_received");
     let mut talk = Talk::new(&shop, (MESSAGES, false), "");
     talk.history[0]["content"] =
         json!([{ "type": "document", "source": { "type": "text", "data": TICKET } }]);
@@ -298,7 +323,7 @@ fn a_model_reads_nothing_whose_label_could_not_be_stored() {
         (talk.send(&[]).status, shop.provider.requests().len()),
         (503, 0)
     );
-    ledger.execute_batch("DROP TRIGGER full").unwrap();
+    mend();
     assert_eq!(talk.send(&[]).status, 200);
 }
 
@@ -307,9 +332,9 @@ fn stored_history_grows_with_the_conversation_however_its_client_sends_it() {
     let paragraph = || Vec::from_iter((0..30).map(|_| token())).join(" ");
     for drops_ids in [false, true] {
         let mut shop = Shop::desk("");
-        let ledger = on_sqlite(&mut shop);
+        on_sqlite(&mut shop);
         let stored = || {
-            ledger
+            folded_tables(&shop.server)
                 .query_row("SELECT sum(length(value)) FROM records", [], |row| {
                     row.get::<_, f64>(0)
                 })
