@@ -165,6 +165,8 @@ impl Exchange {
                     cost,
                     approved,
                 }) => {
+                    // No further call is paid for while the ledger cannot record this one.
+                    context.secure().await?;
                     approvals::report_made(&mut body, &approved)?;
                     results::settle(context, results::of_approved(request, approved)?).await?;
                     if is_bound {
