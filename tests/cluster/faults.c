@@ -88,16 +88,23 @@ WRITE(pwrite64)
 SYNC(fsync)
 SYNC(fdatasync)
 
-int clock_gettime(clockid_t clock, struct timespec *time) {
+int clock_gettime(clockid_t clock, struct timespec *now) {
   REAL(clock_gettime);
-  int status = real(clock, time);
-  if (clock == CLOCK_REALTIME) time->tv_sec += dials[SECONDS_AHEAD];
+  int status = real(clock, now);
+  if (clock == CLOCK_REALTIME) now->tv_sec += dials[SECONDS_AHEAD];
   return status;
 }
 
-int gettimeofday(struct timeval *time, void *zone) {
+int gettimeofday(struct timeval *now, void *zone) {
   REAL(gettimeofday);
-  int status = real(time, zone);
-  time->tv_sec += dials[SECONDS_AHEAD];
+  int status = real(now, zone);
+  now->tv_sec += dials[SECONDS_AHEAD];
   return status;
+}
+
+time_t time(time_t *also) {
+  struct timespec now;
+  clock_gettime(CLOCK_REALTIME, &now);
+  if (also) *also = now.tv_sec;
+  return now.tv_sec;
 }

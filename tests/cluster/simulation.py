@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 from dials import DIE_AT, FAIL_SYNC, FULL, SECONDS_AHEAD, drop_unsynced_writes
 from history import EVENTS
+from launcher import eventually
 
 HOUR, DAY = 3600, 86_400
 SMALL, HELD, DENIED = 5, 50, 500
@@ -272,15 +273,18 @@ class World:
     @contextmanager
     def crash(self):
         """Kills the server at one of the step's writes or syncs, or after it. Often the power fails too."""
-        with self.dials.turned(DIE_AT, self.random.randint(1, 90)):
+        # A commit to the journal has a dozen writes, and a fold has over a hundred.
+        with self.dials.turned(DIE_AT, self.random.randint(1, self.random.choice([15, 40, 150]))):
             yield
             self.node.kill()
+        self.maybe_lose_power(self.ledger.folder / "wardkey-data")
+        self.restart()
+
+    def maybe_lose_power(self, folder):
         if loss := self.random.choice([0, 0.5, 1]):
             picking = random.Random(self.random.random())
-            data = self.ledger.folder / "wardkey-data"
             self.counts["power losses"] += 1
-            self.counts["dropped writes"] += drop_unsynced_writes(data, lambda: picking.random() < loss)
-        self.restart()
+            self.counts["dropped writes"] += drop_unsynced_writes(folder, lambda: picking.random() < loss)
 
     def set_clock(self, error):
         self.clock_error = error
@@ -291,3 +295,32 @@ class World:
         self.node.kill()
         self.node.start()
         self.is_clock_believed = self.clock_error == 0
+
+
+class PostgresWorld(World):
+    """The dials are the database's. It stops at a failed write to its log, and is then started again."""
+
+    def __init__(self, ledger, dials, outside, seed, postgres):
+        super().__init__(ledger, dials, outside, seed)
+        self.postgres = postgres
+
+    def fail_commit(self):
+        return self.stop_database(FULL, 1)
+
+    def fail_sync(self):
+        return self.stop_database(FAIL_SYNC, 1)
+
+    def crash(self):
+        return self.stop_database(DIE_AT, self.random.randint(1, 8))
+
+    @contextmanager
+    def stop_database(self, dial, value):
+        """The server lives on in half of the cases."""
+        with self.dials.turned(dial, value):
+            yield
+        self.postgres.crash()
+        self.maybe_lose_power(self.postgres.folder / "data/pg_wal")
+        self.postgres.start()
+        if self.random.random() < 0.5:
+            self.restart()
+        eventually(lambda: self.node.send("GET", "/v1/halts", key=self.ledger.admin)[0] == 200)
