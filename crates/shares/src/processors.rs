@@ -13,6 +13,7 @@ use std::sync::{LazyLock, Mutex};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
+use cpu_time::ThreadTime;
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::task::block_in_place;
 
@@ -74,7 +75,8 @@ pub async fn share_processors<T>(
     .await
 }
 
-/// Polls `work`, and notes it if that was costly.
+/// Polls `work`, and notes it if that was costly. It goes by the thread's processor time, since on a
+/// busy machine even cheap work is often kept waiting.
 fn poll_and_time<T>(
     holder: &Holder,
     has_turn: bool,
@@ -82,7 +84,7 @@ fn poll_and_time<T>(
     context: &mut Context<'_>,
 ) -> Poll<T> {
     let _polling = Polling::begin(has_turn);
-    let began = Instant::now();
+    let began = ThreadTime::now();
     let outcome = work.poll(context);
     if began.elapsed() >= COSTLY_TIME {
         note_costly(holder);
