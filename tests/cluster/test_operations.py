@@ -152,3 +152,22 @@ def test_a_jammed_database_refuses_writes_and_serves_reads(cluster):
         assert node.ask(ledger.admin, "/v1/actions")["actions"] == []
         assert {write.result()[0] for write in writes} == {503}
     assert ledger.propose(refund())["granted"]
+
+
+def test_a_postgres_database_that_grows_before_it_is_analysed_is_not_read_through(cluster, own_postgres):
+    ledger = cluster(own_postgres.start("-c", "autovacuum=off").url).start()
+    node = ledger.live()
+    for _ in range(300):
+        action = ledger.propose(proposal := refund())
+        path = f"/v1/actions/{action['id']}"
+        node.ask(ledger.agent, f"{path}/result", {"claim": proposal["claim"], "status": "returned"})
+        node.ask(ledger.agent, f"{path}/verification")
+        node.ask(ledger.admin, f"{path}/erase", {})
+    node.ask(ledger.admin, "/v1/actions?tool=refund")
+    node.kill()
+
+    # A connection reports its counts when it ends.
+    connections = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'wardkey'"
+    eventually(lambda: own_postgres.sql(connections) == "0")
+    reads = own_postgres.sql("SELECT max(idx_tup_read / (idx_scan + 1)) FROM pg_stat_user_indexes")
+    assert int(reads) < 10

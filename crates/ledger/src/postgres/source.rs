@@ -1,5 +1,9 @@
 //! The queries that read a workspace from PostgreSQL. Each is answered from an index. Small records
 //! and prefetched events are cached for the rest of the transaction.
+//!
+//! A list of keys is looked up one key at a time, in a subquery that `LIMIT 1` keeps apart. For
+//! `key = ANY(..)`, a plan that is made while the table is small reads the whole workspace, and it
+//! stays in use while the table grows.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -115,16 +119,23 @@ impl Source for PostgresSource<'_> {
             mut entries,
         }: Wanted,
     ) -> Result<()> {
-        const RECORDS: &str =
-            "SELECT key, CASE WHEN octet_length(value) <= $3 THEN value END FROM wardkey_records
-                               WHERE workspace = $1 AND key = ANY($2)";
+        const RECORDS: &str = "
+            SELECT key, CASE WHEN octet_length(value) <= $3 THEN value END FROM unnest($2::bytea[]) AS wanted, LATERAL (
+                SELECT key, value FROM wardkey_records WHERE workspace = $1 AND key = wanted LIMIT 1
+            ) AS record";
         const ENTRIES: &str = "
-            SELECT seq, content_hash, previous_hash, signature, key_id, nodes, body, sealed FROM wardkey_events AS event
+            SELECT seq, content_hash, previous_hash, signature, key_id, nodes, body, sealed
+            FROM unnest($2::bigint[]) AS wanted
+            CROSS JOIN LATERAL (SELECT * FROM wardkey_events WHERE workspace = $1 AND seq = wanted LIMIT 1) AS event
             LEFT JOIN LATERAL (
-                SELECT sealed FROM wardkey_payloads WHERE workspace = $1 AND erasable IN (false, true) AND seq = event.seq LIMIT 1
+                SELECT sealed FROM unnest(ARRAY[true, false]) AS kind, LATERAL (
+                    SELECT sealed FROM wardkey_payloads WHERE workspace = $1 AND erasable = kind AND seq = wanted LIMIT 1
+                ) AS of_kind LIMIT 1
             ) AS payload ON true
-            WHERE workspace = $1 AND seq = ANY($2) AND octet_length(body) + coalesce(octet_length(sealed), 0) <= $3";
+            WHERE octet_length(body) + coalesce(octet_length(sealed), 0) <= $3";
         let mut cache = self.cache.borrow_mut();
+        records.sort_unstable();
+        records.dedup();
         records.retain(|key| !cache.records.contains_key(key));
         entries.retain(|seq| !cache.entries.contains_key(seq));
         if !records.is_empty() {
@@ -242,9 +253,8 @@ impl Source for PostgresSource<'_> {
     }
 
     fn links(&self, seqs: &[u64]) -> Result<Vec<Link>> {
-        let sql =
-            "SELECT seq, content_hash, previous_hash, signature, key_id, nodes FROM wardkey_events
-                   WHERE workspace = $1 AND seq = ANY($2) ORDER BY seq";
+        let sql = "SELECT seq, content_hash, previous_hash, signature, key_id, nodes FROM unnest($2::bigint[]) AS wanted,
+                   LATERAL (SELECT * FROM wardkey_events WHERE workspace = $1 AND seq = wanted LIMIT 1) AS event ORDER BY seq";
         self.rows((sql, &[&self.workspace, &signed_all(seqs)]), link)
     }
 
@@ -252,7 +262,8 @@ impl Source for PostgresSource<'_> {
         if let Some((_, sealed)) = self.cache.borrow().entries.get(&seq) {
             return Ok(sealed.clone());
         }
-        let sql = "SELECT sealed FROM wardkey_payloads WHERE workspace = $1 AND erasable IN (false, true) AND seq = $2";
+        let sql = "SELECT sealed FROM wardkey_payloads WHERE workspace = $1 AND erasable = true AND seq = $2
+                   UNION ALL SELECT sealed FROM wardkey_payloads WHERE workspace = $1 AND erasable = false AND seq = $2";
         Ok(self
             .rows((sql, &[&self.workspace, &signed(seq)]), |row| {
                 Ok(row.try_get(0)?)

@@ -14,6 +14,9 @@ use crate::database::{Changes, Head, Result, StoredRecord, joined};
 /// The head's row is written even if nothing has changed. What a batch has read may be the commit
 /// of a node that was cut off while it waited for a standby, and only a commit that writes
 /// something makes this batch wait for the standby too.
+///
+/// The rows to delete are found one key at a time, for the reason that `source.rs` gives. They keep
+/// their addresses meanwhile, since the workspace is locked.
 const STORE: &str = "
     WITH events AS (
         INSERT INTO wardkey_events SELECT $1, * FROM
@@ -22,13 +25,18 @@ const STORE: &str = "
         INSERT INTO wardkey_payloads SELECT $1, * FROM unnest($13::bool[], $14::bigint[], $15::bytea[])
         ON CONFLICT (workspace, erasable, seq) DO UPDATE SET sealed = excluded.sealed
     ), erased AS (
-        DELETE FROM wardkey_payloads WHERE workspace = $1 AND erasable IN (false, true) AND seq = ANY($16)
+        DELETE FROM wardkey_payloads WHERE ctid = ANY(ARRAY(
+            SELECT (SELECT ctid FROM wardkey_payloads WHERE workspace = $1 AND erasable = kind AND seq = wanted)
+            FROM unnest($16::bigint[]) AS wanted, unnest(ARRAY[true, false]) AS kind
+        ))
     ), records AS (
         INSERT INTO wardkey_records SELECT $1, * FROM unnest($17::bytea[], $18::text[], $19::bytea[], $20::bigint[], $21::bytea[])
         ON CONFLICT (workspace, key) DO UPDATE
         SET status = excluded.status, owner = excluded.owner, due = excluded.due, value = excluded.value
     ), removed AS (
-        DELETE FROM wardkey_records WHERE workspace = $1 AND key = ANY($22)
+        DELETE FROM wardkey_records WHERE ctid = ANY(ARRAY(
+            SELECT (SELECT ctid FROM wardkey_records WHERE workspace = $1 AND key = wanted) FROM unnest($22::bytea[]) AS wanted
+        ))
     ), touched AS (
         UPDATE wardkey_heads SET size = size WHERE workspace = $1 AND $2::bigint IS NULL
     )
