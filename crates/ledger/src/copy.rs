@@ -71,8 +71,8 @@ pub fn restore(folder: &Path, location: &Location) -> Result<Restoration> {
             && !Secrets::read(&location.secrets())?.includes(&Secrets::read(&backup.secrets())?)
         {
             return Err(OpenError::Refused(
-                "the data folder's secrets.json lacks a key that the backup has, as after a rotation; move that file away \
-                 and restore again, and give the restored one to every node",
+                "the data folder's secrets.json lacks a key that the backup has, as after a rotation; restore into a new \
+                 folder, or move that file away if no ledger uses it; then give the restored one to every node",
             ));
         }
         let (target, events) = location.connect(Purpose::Fill, None, |target| {

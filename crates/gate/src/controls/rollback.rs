@@ -10,7 +10,7 @@ use crate::{Halt, Result, record_keys};
 
 impl Halt {
     /// What an operator must do about a halt with [`Self::is_rollback`] set.
-    pub const ROLLBACK_REMEDY: &str = "The ledger has lost its latest events, so a call that has run could be granted again. \
+    pub const ROLLBACK_REMEDY: &str = "The ledger may have lost its latest events, so a call that has run could be granted again. \
         Compare it with your providers' records, cancel the open actions, and repeat the revocations and erasures since. \
         Then run `wardkey halt --lift`, with each workspace's admin key. docs/recovery.md has the steps.";
 }
